@@ -1,0 +1,27 @@
+PYTHON ?= python3
+PROJECTS := pyproject.toml core/pyproject.toml $(wildcard plugins/*/pyproject.toml) registry.yaml
+MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+DEV := .venv-dev/bin
+
+.PHONY: run test lint generated
+
+run: .venv/installed
+	.venv/bin/modelsizer size $(MODEL)
+
+test: .venv-dev/installed
+	$(DEV)/pytest -q -n auto
+
+lint: .venv-dev/installed
+	$(DEV)/ruff check .
+	$(DEV)/ruff format --check .
+	$(DEV)/mypy core/src plugins/*/src plugins/bundle.py
+
+.venv/installed: $(PROJECTS)
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --editable .
+	touch $@
+
+.venv-dev/installed: $(PROJECTS) tests/requirements.txt
+	$(PYTHON) -m venv .venv-dev
+	$(DEV)/pip install --quiet --requirement tests/requirements.txt --editable .
+	touch $@

@@ -1,0 +1,1 @@
+"""Finds the GPU of a Mac."""

@@ -1,0 +1,1 @@
+"""Dense decoders, encoders and encoder-decoders."""

@@ -1,0 +1,1 @@
+"""What llama.cpp allocates on each device."""

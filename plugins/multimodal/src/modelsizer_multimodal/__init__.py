@@ -1,0 +1,1 @@
+"""Models with vision or audio towers, and their image and video tokens."""

@@ -1,0 +1,1 @@
+"""Qwen's vision-language models and their image and video tokens."""

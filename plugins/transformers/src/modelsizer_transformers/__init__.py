@@ -1,0 +1,1 @@
+"""Any other architecture, built by transformers on the meta device."""

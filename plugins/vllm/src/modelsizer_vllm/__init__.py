@@ -1,0 +1,1 @@
+"""What vLLM allocates on each rank."""
