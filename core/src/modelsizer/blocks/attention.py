@@ -1,0 +1,86 @@
+"""Attention with whole keys and values: multi-head, grouped or multi-query."""
+
+from collections.abc import Callable
+
+import attrs
+
+from modelsizer.blocks.module import Module
+from modelsizer.config import Config
+from modelsizer.errors import UnknownError
+from modelsizer.values.cache import Span, TokenCache
+from modelsizer.values.weights import Role
+
+FULL = Span()
+
+
+@attrs.frozen(kw_only=True)
+class Heads:
+    query: int
+    kv: int = attrs.field(default=attrs.Factory(lambda self: self.query, takes_self=True))
+    dim: int
+    value_dim: int = attrs.field(default=attrs.Factory(lambda self: self.dim, takes_self=True))
+    rope_dim: int | None = None
+
+    @classmethod
+    def from_config(cls, config: Config) -> "Heads":
+        """From the usual keys. With no `num_key_value_heads` or `head_dim`, they follow from the query heads."""
+        query, width = config.size("num_attention_heads"), config.size("hidden_size")
+        if "num_key_value_heads" in config:
+            kv = config.size("num_key_value_heads")
+        else:
+            kv = config.optional_size("num_key_value_heads") or query
+        dim = config.optional_size("head_dim") or width // query
+        if not dim:
+            raise config.error("num_attention_heads", f"must not exceed hidden_size, {width}")
+        rotary_share = config.child("rope_parameters").number(
+            "partial_rotary_factor", config.number("partial_rotary_factor", 1)
+        )
+        return cls(query=query, kv=kv, dim=dim, rope_dim=int(dim * rotary_share))
+
+
+def attention(
+    at: Module,
+    heads: Heads,
+    *,
+    names: tuple[str, ...] = ("q_proj", "k_proj", "v_proj", "o_proj"),
+    bias: bool = False,
+    output_bias: bool | None = None,
+    head_norms: bool = False,
+    span: Span | None = FULL,
+) -> None:
+    """The four projections and their cache.
+
+    With two `names`, the first is a fused QKV. `output_bias` follows `bias` unless given. `head_norms` adds
+    `q_norm` and `k_norm`, one head wide. A `span` of None keeps no cache, as in an encoder.
+    """
+    *inputs, output = names
+    rows = {Role.QUERY: heads.query * heads.dim, Role.KEY: heads.kv * heads.dim, Role.VALUE: heads.kv * heads.value_dim}
+    if len(inputs) == 1:
+        rows = {Role.QKV: sum(rows.values())}
+    for name, (role, outputs) in zip(inputs, rows.items(), strict=True):
+        at.linear(name, outputs, at.width, role, bias=bias)
+    output_bias = bias if output_bias is None else output_bias
+    at.linear(output, at.width, heads.query * heads.value_dim, Role.ATTENTION_OUTPUT, bias=output_bias)
+    if head_norms:
+        at.norm("q_norm", "k_norm", width=heads.dim)
+    at.geometry(query_heads=heads.query, kv_heads=heads.kv, head_dim=heads.dim, rope_dim=heads.rope_dim)
+    if span is not None:
+        at.keep(TokenCache(layer=at.index, heads=heads.kv, key_dim=heads.dim, value_dim=heads.value_dim, span=span))
+
+
+def spans(config: Config, slides: Callable[[int], bool] = lambda index: True) -> list[Span]:
+    """Each layer's span, by `layer_types`. Without that key, `slides(index)` tells who uses `sliding_window`."""
+    count = config.depth("num_hidden_layers")
+    by_type = {
+        "full_attention": FULL,
+        "sliding_attention": Span(tokens=config.optional_size("sliding_window")),
+        "chunked_attention": Span(tokens=config.optional_size("attention_chunk_size"), chunked=True),
+    }
+    types = config.texts("layer_types")
+    if not types:
+        return [by_type["sliding_attention"] if slides(index) else FULL for index in range(count)]
+    if len(types) < count:
+        raise config.error("layer_types", f"must have an entry for each of the {count} layers")
+    if strange := set(types) - by_type.keys():
+        raise UnknownError(f"{config.file}: layer_types has {min(strange)!r}, which this family does not know.")
+    return [by_type[name] for name in types[:count]]

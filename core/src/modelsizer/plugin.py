@@ -1,0 +1,88 @@
+"""Everything that a plugin may import from modelsizer."""
+
+from modelsizer import blocks
+from modelsizer.blocks.attention import Heads
+from modelsizer.blocks.family import Family, family
+from modelsizer.blocks.module import Module
+from modelsizer.config import Config, placeholder_cause
+from modelsizer.errors import (
+    ConfigError,
+    DamagedFileError,
+    ModelSizerError,
+    NotFoundError,
+    SettingsError,
+    UnknownError,
+    UsageError,
+)
+from modelsizer.hookspecs import Resolve, hookimpl
+from modelsizer.units import format_bytes
+from modelsizer.values.basis import Basis
+from modelsizer.values.cache import CacheKind, Caches, Span, StateCache, StateKind, TokenCache
+from modelsizer.values.checkpoint import Checkpoint, Scheme, StoredTensor
+from modelsizer.values.files import File, Files
+from modelsizer.values.hardware import Backend, Device, Hardware, Ram, Reserve
+from modelsizer.values.media import Media, Processor, VisualTokens
+from modelsizer.values.model import Description, Model, Origin
+from modelsizer.values.plan import Alternative, Plan, Pool, RunType, Serving, Speed, Status, Workload
+from modelsizer.values.probe import Run
+from modelsizer.values.weights import Architecture, Gap, Geometry, Part, Role, Split, Tower, Weight
+
+__all__ = [
+    "Alternative",
+    "Architecture",
+    "Backend",
+    "Basis",
+    "CacheKind",
+    "Caches",
+    "Checkpoint",
+    "Config",
+    "ConfigError",
+    "DamagedFileError",
+    "Description",
+    "Device",
+    "Family",
+    "File",
+    "Files",
+    "Gap",
+    "Geometry",
+    "Hardware",
+    "Heads",
+    "Media",
+    "Model",
+    "ModelSizerError",
+    "Module",
+    "NotFoundError",
+    "Origin",
+    "Part",
+    "Plan",
+    "Pool",
+    "Processor",
+    "Ram",
+    "Reserve",
+    "Resolve",
+    "Role",
+    "Run",
+    "RunType",
+    "Scheme",
+    "Serving",
+    "SettingsError",
+    "Span",
+    "Speed",
+    "Split",
+    "StateCache",
+    "StateKind",
+    "Status",
+    "StoredTensor",
+    "TokenCache",
+    "Tower",
+    "UnknownError",
+    "UsageError",
+    "VisualTokens",
+    "Weight",
+    "Workload",
+    "blocks",
+    "family",
+    "format_bytes",
+    "hookimpl",
+    "placeholder_cause",
+]

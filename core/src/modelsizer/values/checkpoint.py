@@ -1,0 +1,62 @@
+"""What is on disk, or would be."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from modelsizer.config import Config
+from modelsizer.values.basis import Basis
+from modelsizer.values.weights import Weight
+
+
+@attrs.frozen
+class StoredTensor:
+    name: str
+    dtype: str
+    """As the format spells it: `BF16`, `F8_E4M3`, `Q4_K`."""
+    shape: tuple[int, ...]
+    """Outermost dimension first, in every format."""
+    bytes: int
+    file: str
+    parameters: int
+    """The logical weights in it: unpacked, and 0 for scales and zero points."""
+    weight: Weight | None = None
+    """In a predicted checkpoint, the weight that it stores. `bytes` and `parameters` then cover all its copies."""
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Checkpoint:
+    """One copy of a model's weights."""
+
+    format: str
+    tensors: tuple[StoredTensor, ...] = attrs.field(repr=False)
+    basis: Basis = Basis.EXACT
+    files: tuple[str, ...] = ()
+    """Empty if it is predicted."""
+    ignored_files: tuple[str, ...] = ()
+    metadata: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
+    variant: str | None = None
+    """Its quant or weight variant: `Q4_K_M`, `fp16`."""
+    variants: tuple[str, ...] = ()
+    """Every variant that its source offers, each usable as `MODEL:VARIANT`."""
+    projector_bytes: int | None = None
+    """Of the separate file that holds the towers, if the format has one."""
+    config: Config | None = None
+    """Set by a format that describes its own model. It takes the place of config.json."""
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def bytes(self) -> int:
+        return sum(tensor.bytes for tensor in self.tensors)
+
+
+@attrs.frozen(kw_only=True)
+class Scheme:
+    """A way to store a model."""
+
+    name: str | None = None
+    """As typed, in any case: `Q4_K_M`, `fp8`. None is what the model's own config says."""
+    format: str | None = None
+    """The only format that may answer, for a name that several know."""
+    imatrix: bool = False

@@ -1,0 +1,64 @@
+"""The machine that a model is planned for. None is unknown, never zero."""
+
+from enum import StrEnum, auto
+
+import attrs
+
+
+class Backend(StrEnum):
+    CUDA = auto()
+    ROCM = auto()
+    VULKAN = auto()
+    METAL = auto()
+    SYCL = auto()
+    CPU = auto()
+
+
+@attrs.frozen(kw_only=True)
+class Device:
+    """One GPU."""
+
+    name: str
+    vendor: str | None = None
+    backend: Backend = Backend.CUDA
+    total_bytes: int | None = None
+    """What a program can address. Of unified memory, the share that the GPU may use."""
+    free_bytes: int | None = None
+    bandwidth_gbs: float | None = None
+    """Nominal, in 10^9 bytes a second."""
+    unified: bool = False
+    """Its memory is the host's RAM, so what either holds is lost to the other."""
+    pci_id: str | None = None
+    """Vendor and device, such as `1002:73ff`."""
+    generation: str | None = None
+
+
+@attrs.frozen(kw_only=True)
+class Ram:
+    total_bytes: int | None = None
+    free_bytes: int | None = None
+    bandwidth_gbs: float | None = None
+
+
+@attrs.frozen(kw_only=True)
+class Reserve:
+    """Memory kept free on each card: a size plus a share of the card."""
+
+    bytes: int = 0
+    fraction: float = 0.0
+
+    def bytes_of(self, total_bytes: int) -> int:
+        return self.bytes + int(self.fraction * total_bytes)
+
+
+@attrs.frozen(kw_only=True)
+class Hardware:
+    """Hardware that was described, not probed, is wholly free."""
+
+    devices: tuple[Device, ...] = ()
+    ram: Ram = Ram()
+    reserve: Reserve | None = None
+    """None leaves it to the engine."""
+    probed: bool = False
+    """The devices are this machine's."""
+    warnings: tuple[str, ...] = ()

@@ -1,0 +1,50 @@
+"""An image or a video, and the tokens that it becomes."""
+
+import attrs
+
+from modelsizer.config import Config
+from modelsizer.values.basis import Basis
+
+
+@attrs.frozen(kw_only=True)
+class Media:
+    height: int | None = None
+    """In pixels. None, with `width`, asks for the size that costs most tokens."""
+    width: int | None = None
+    frames: int = 1
+    """Frames fed to the model; 1 is an image."""
+    max_pixels: int | None = None
+    """Replaces the processor's upper limit."""
+
+
+@attrs.frozen(kw_only=True)
+class Processor:
+    """A model's processor settings. Each is None where the model came without that file."""
+
+    general: Config | None = None
+    """processor_config.json."""
+    image: Config | None = None
+    """Its `image_processor` section, else preprocessor_config.json."""
+    video: Config | None = None
+    """Its `video_processor` section, else video_preprocessor_config.json."""
+
+
+@attrs.frozen(kw_only=True)
+class VisualTokens:
+    """The cost of one image or video."""
+
+    height: int
+    width: int
+    frames: int = 1
+    visual_tokens: int
+    """Positions of the context that vision features fill."""
+    wrapper_tokens: int | None = 0
+    """Markers and separators. None where the tokenizer or the frame rate decides."""
+    cross_tokens: int = 0
+    """Features that enter by cross-attention, and take no position."""
+    basis: Basis = Basis.EXACT
+
+    @property
+    def context_tokens(self) -> int:
+        """The positions it is known to take."""
+        return self.visual_tokens + (self.wrapper_tokens or 0)

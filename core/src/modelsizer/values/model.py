@@ -1,0 +1,56 @@
+"""Everything that is known about one model."""
+
+from collections.abc import Mapping
+
+import attrs
+
+from modelsizer.config import Config
+from modelsizer.values.cache import Caches
+from modelsizer.values.checkpoint import Checkpoint
+from modelsizer.values.media import Processor
+from modelsizer.values.weights import Architecture, Geometry
+
+
+@attrs.frozen(kw_only=True)
+class Origin:
+    """Where a model's files are: in a local folder or in a Hub repository."""
+
+    name: str
+    """The MODEL argument, as typed."""
+    folder: str | None = None
+    repo_id: str | None = None
+    revision: str | None = None
+    """The commit that was read."""
+    file: str | None = None
+    """The one file that the argument named, within the folder or repository."""
+    variant: str | None = None
+    """The `:VARIANT` that the argument named."""
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Description:
+    """What the plugins say about one config. None is unknown, and `unknown` says why."""
+
+    architecture: Architecture | None = None
+    caches: Caches | None = None
+    unknown: tuple[str, ...] = ()
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Model:
+    origin: Origin
+    config: Config | None = None
+    side_configs: Mapping[str, Config] = attrs.field(factory=dict)
+    """Other JSON files beside the config that bear on its size, by name, such as `hf_quant_config.json`."""
+    processor: Processor = attrs.field(factory=Processor)
+    checkpoint: Checkpoint | None = None
+    """The real weight files, where there are any."""
+    architecture: Architecture | None = None
+    caches: Caches | None = None
+    unknown: tuple[str, ...] = ()
+    """Why the architecture or the caches are None."""
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def geometry(self) -> Geometry:
+        return self.architecture.geometry if self.architecture else Geometry()

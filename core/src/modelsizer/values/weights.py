@@ -1,0 +1,178 @@
+"""A model's tensors, as its architecture defines them."""
+
+import math
+from enum import StrEnum, auto
+
+import attrs
+
+from modelsizer.values.basis import Basis
+
+
+class Part(StrEnum):
+    """The part of a model that a weight belongs to."""
+
+    TEXT = auto()
+    VISION = auto()
+    """A vision tower with its projector."""
+    OTHER = auto()
+    """An audio tower with its projector."""
+    DRAFT = auto()
+    """Multi-token-prediction layers: stored, but not in the total."""
+    UNUSED = auto()
+    """Stored, but never loaded."""
+
+
+class Role(StrEnum):
+    """What a weight does. Quantizers and engines go by this, never by a family's names."""
+
+    EMBEDDING = auto()
+    LAYER_EMBEDDING = auto()
+    """A further table looked up by token, such as Gemma's per-layer embedding."""
+    POSITION_EMBEDDING = auto()
+    """Any other looked-up table: positions, token types, relative biases."""
+    HEAD = auto()
+    NORM = auto()
+    QUERY = auto()
+    KEY = auto()
+    VALUE = auto()
+    QKV = auto()
+    ATTENTION_OUTPUT = auto()
+    LATENT_QUERY_DOWN = auto()
+    LATENT_QUERY_UP = auto()
+    LATENT_KV_DOWN = auto()
+    LATENT_KV_UP = auto()
+    GATE = auto()
+    UP = auto()
+    GATE_UP = auto()
+    DOWN = auto()
+    ROUTER = auto()
+    EXPERT_GATE = auto()
+    EXPERT_UP = auto()
+    EXPERT_GATE_UP = auto()
+    EXPERT_DOWN = auto()
+    SHARED_GATE = auto()
+    SHARED_UP = auto()
+    SHARED_GATE_UP = auto()
+    SHARED_DOWN = auto()
+    RECURRENT_INPUT = auto()
+    RECURRENT_OUTPUT = auto()
+    CONVOLUTION = auto()
+    LINEAR = auto()
+    """Any other linear layer."""
+    PARAMETER = auto()
+    """Any other tensor."""
+
+    @property
+    def is_routed_expert(self) -> bool:
+        return self.startswith("expert_")
+
+
+class Split(StrEnum):
+    """What tensor parallelism does with a weight."""
+
+    COPY = auto()
+    OUTPUT = auto()
+    """Its first dimension is divided among the ranks."""
+    INPUT = auto()
+    """Its last dimension is divided among the ranks."""
+    KV_HEADS = auto()
+    """Divided by KV head, so ranks beyond their number hold copies."""
+    QKV = auto()
+    """Fused: the query rows as `OUTPUT`, the rest as `KV_HEADS`."""
+
+
+_SPLIT_ROLES = {
+    Split.OUTPUT: "embedding layer_embedding head query latent_query_up latent_kv_up gate up gate_up expert_gate "
+    "expert_up expert_gate_up shared_gate shared_up shared_gate_up recurrent_input",
+    Split.INPUT: "attention_output down expert_down shared_down recurrent_output",
+    Split.KV_HEADS: "key value",
+    Split.QKV: "qkv",
+}
+_USUAL_SPLIT = {Role(name): split for split, names in _SPLIT_ROLES.items() for name in names.split()}
+
+
+@attrs.frozen(kw_only=True)
+class Weight:
+    """One parameter tensor, or several of one shape. A bias is a weight of its own, with its layer's role."""
+
+    name: str
+    """The checkpoint's name. With `copies`, `*` stands for the index; without a `*` they are stacked in one tensor."""
+    shape: tuple[int, ...]
+    """Of one copy; `(outputs, inputs)` for a linear layer, however the checkpoint orders them."""
+    role: Role = Role.PARAMETER
+    part: Part = Part.TEXT
+    layer: int | None = None
+    copies: int = 1
+    active: int = attrs.field()
+    """The copies that one token uses."""
+    split: Split = attrs.field()
+    """By default, what is usual for the role."""
+
+    @active.default
+    def _all_copies(self) -> int:
+        return self.copies
+
+    @split.default
+    def _usual_split(self) -> Split:
+        split = _USUAL_SPLIT.get(self.role, Split.COPY)
+        is_added_after_the_sum = split is Split.INPUT and len(self.shape) == 1
+        return Split.COPY if is_added_after_the_sum else split
+
+    @property
+    def elements(self) -> int:
+        """Of all copies."""
+        return math.prod(self.shape) * self.copies
+
+    @property
+    def active_elements(self) -> int:
+        return math.prod(self.shape) * self.active
+
+
+@attrs.frozen(kw_only=True)
+class Tower:
+    """The sizes of a vision encoder."""
+
+    layers: int | None = None
+    hidden_size: int | None = None
+    heads: int | None = None
+    patch_size: int | None = None
+
+
+@attrs.frozen(kw_only=True)
+class Geometry:
+    """What the tensors do not tell about the text model. None is unknown, or does not apply."""
+
+    model_type: str | None = None
+    """Of the text model, which a vision model may wrap. The core fills it in."""
+    max_context: int | None = None
+    hidden_size: int | None = None
+    layers: int | None = None
+    vocabulary: int | None = None
+    tied: bool | None = None
+    query_heads: int | None = None
+    kv_heads: int | None = None
+    head_dim: int | None = None
+    rope_dim: int | None = None
+    """The width of one head's rotary part."""
+    experts: int | None = None
+    experts_per_token: int | None = None
+    vision: Tower | None = None
+
+
+@attrs.frozen(kw_only=True)
+class Gap:
+    """A part whose weights are not known, and why."""
+
+    part: Part
+    reason: str
+
+
+@attrs.frozen(kw_only=True)
+class Architecture:
+    """Every parameter of a model once: a tied head is left out, as are buffers and quantization scales."""
+
+    weights: tuple[Weight, ...]
+    geometry: Geometry = Geometry()
+    basis: Basis = Basis.EXACT
+    gaps: tuple[Gap, ...] = ()
+    warnings: tuple[str, ...] = ()
