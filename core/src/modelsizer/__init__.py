@@ -1,0 +1,51 @@
+"""How big a model is, whether it runs on your hardware and with which settings, before you download it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from modelsizer.errors import (
+    AccessError,
+    ConfigError,
+    DamagedFileError,
+    ModelSizerError,
+    NetworkError,
+    NotFoundError,
+    PluginError,
+    SettingsError,
+    UnknownError,
+    UsageError,
+)
+
+__version__ = "0.1.0"
+__all__ = [
+    "AccessError",
+    "ConfigError",
+    "DamagedFileError",
+    "ModelSizerError",
+    "NetworkError",
+    "NotFoundError",
+    "PluginError",
+    "SettingsError",
+    "Size",
+    "UnknownError",
+    "UsageError",
+    "size",
+]
+
+# Each function is imported on first use, so that a command pays only for its own.
+_MODULES = {
+    "Size": "sizing.answer",
+    "size": "sizing.answer",
+}
+
+if TYPE_CHECKING:
+    from modelsizer.sizing.answer import Size, size
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'modelsizer' has no attribute {name!r}")
+        return getattr(import_module(f"modelsizer.{_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,64 @@
+"""Where an answer goes: JSON or text on stdout, and everything else on stderr."""
+
+import json
+import sys
+from collections.abc import Iterable, Mapping
+from enum import Enum
+from typing import Any
+
+import attrs
+
+from modelsizer.errors import ModelSizerError, UnknownError, UsageError
+
+JSON_SCHEMA = 1
+
+
+class Exit(Enum):
+    ANSWERED = 0
+    ERROR = 1
+    USAGE = 2
+    DOES_NOT_FIT = 3
+    UNKNOWN = 4
+
+
+@attrs.frozen(kw_only=True)
+class Output:
+    as_json: bool
+    verbose: bool
+
+    def json(self, answer: Any) -> None:
+        """Print a frozen value, or a mapping that may hold some, as the one JSON object."""
+        fields = answer if isinstance(answer, Mapping) else attrs.asdict(answer, recurse=False)
+        print(json.dumps({"schema": JSON_SCHEMA, "warnings": (), **fields}, indent=2, default=_json_fields))
+
+    def warn(self, warnings: Iterable[str]) -> None:
+        for warning in warnings:
+            print_message(f"warning: {warning}")
+
+    def fail(self, error: ModelSizerError) -> Exit:
+        if self.verbose:
+            import traceback
+
+            traceback.print_exception(error)
+        print_message(f"{'unknown' if isinstance(error, UnknownError) else 'error'}: {error}")
+        if self.as_json:
+            self.json({"error": {"kind": error.kind, "message": str(error)}})
+        if isinstance(error, UnknownError):
+            return Exit.UNKNOWN
+        return Exit.USAGE if isinstance(error, UsageError) else Exit.ERROR
+
+
+def print_message(message: str) -> None:
+    """One line on stderr."""
+    print(printable(message), file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a name from a model cannot drive the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def _json_fields(value: Any) -> Any:
+    return dict(value) if isinstance(value, Mapping) else attrs.asdict(value, recurse=False)

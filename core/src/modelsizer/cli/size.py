@@ -1,0 +1,68 @@
+"""`modelsizer size`."""
+
+from typing import Annotated, Any
+
+from typer import Argument, Option, Typer
+
+from modelsizer.cli.command import command
+from modelsizer.cli.options import MODEL_HELP, ImatrixOption, QuantOption, media_options, source_options
+from modelsizer.cli.output import Exit, Output
+from modelsizer.errors import UsageError
+from modelsizer.options import SourceOptions
+from modelsizer.sizing.answer import size
+
+
+def register(app: Typer) -> None:
+    app.command("size")(_size)
+
+
+@command(media=media_options, source=source_options)
+def _size(
+    *,
+    model: Annotated[str | None, Argument(metavar="MODEL", help=MODEL_HELP)] = None,
+    model_repo: Annotated[str | None, Option("--model_repo", "--model-repo", hidden=True)] = None,
+    context: Annotated[
+        str | None, Option(metavar="N", help="All tokens of one sequence, such as 32k. Default: the model's limit.")
+    ] = None,
+    text_tokens: Annotated[
+        str | None,
+        Option("--text-tokens", "--text_tokens", metavar="N", help="Instead of --context: these plus the media's."),
+    ] = None,
+    sequences: Annotated[str, Option(metavar="N", help="Sequences held at once.")] = "1",
+    kv_dtype: Annotated[
+        str, Option("--kv-dtype", "--kv_dtype", metavar="DTYPE", help="fp32, fp16, bf16, fp8, q8_0 or q4_0.")
+    ] = "fp16",
+    quant: QuantOption = None,
+    imatrix: ImatrixOption = False,
+    media: dict[str, Any],
+    source: SourceOptions,
+    output: Output,
+) -> Exit:
+    """Count a model's parameters, weights, cache and visual tokens.
+
+    \b
+    Example:
+      modelsizer size Qwen/Qwen3-VL-8B-Instruct --context 32k --image-size 1080x1920
+    """
+    name = model or model_repo
+    if not name or (model and model_repo):
+        raise UsageError("Name one MODEL, as in: modelsizer size Qwen/Qwen3-8B")
+    answer = size(
+        name,
+        context=context,
+        text_tokens=text_tokens,
+        sequences=sequences,
+        kv_dtype=kv_dtype,
+        quant=quant,
+        imatrix=imatrix,
+        **media,
+        **source,
+    )
+    if output.as_json:
+        output.json(answer)
+    else:
+        from modelsizer.cli.size_text import print_size
+
+        print_size(answer)
+    output.warn(answer.warnings)
+    return Exit.UNKNOWN if answer.unknown else Exit.ANSWERED

@@ -1,0 +1,1 @@
+"""Finding plugins, choosing among them and calling their hooks."""

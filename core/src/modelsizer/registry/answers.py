@@ -1,0 +1,103 @@
+"""Checks on what a hook returns, so that a plugin's slip is blamed on it and never becomes a figure."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import attrs
+
+from modelsizer.values.cache import CacheKind, Span, StateCache, TokenCache
+from modelsizer.values.checkpoint import Checkpoint
+from modelsizer.values.hardware import Device
+from modelsizer.values.media import VisualTokens
+from modelsizer.values.plan import Plan
+from modelsizer.values.weights import Architecture, Gap, Geometry, Part, Role, Split, Weight
+
+Faults = Iterator[str]
+
+
+def fault(hook: str, answer: object) -> str | None:
+    """The first thing wrong with an answer, as the end of "it returned ..."."""
+    return next(_CHECKS[hook](answer), None)
+
+
+def _is_count(value: object, least: int = 0) -> bool:
+    return type(value) is int and value >= least
+
+
+def _wrong_type(value: object, *expected: type) -> Faults:
+    if not isinstance(value, expected):
+        yield f"{type(value).__name__} where {' or '.join(kind.__name__ for kind in expected)} is expected"
+
+
+def _wrong_counts(value: Any, *fields: str, least: int = 0, optional: bool = False) -> Faults:
+    for field in fields:
+        count = getattr(value, field)
+        if not _is_count(count, least) and not (optional and count is None):
+            name = getattr(value, "name", type(value).__name__)
+            yield f"{field}={count!r} for {name}, where a whole number of at least {least} is expected"
+
+
+def _architecture(answer: Any) -> Faults:
+    yield from _wrong_type(answer, Architecture)
+    yield from _wrong_type(answer.weights, tuple)
+    yield from _wrong_type(answer.geometry, Geometry)
+    sizes = attrs.fields_dict(Geometry).keys() - {"model_type", "tied", "vision"}
+    yield from _wrong_counts(answer.geometry, *sorted(sizes), optional=True)
+    for gap in answer.gaps:
+        yield from _wrong_type(gap, Gap)
+    if not answer.weights and not answer.gaps:
+        yield "no weights"
+    for weight in answer.weights:
+        yield from _wrong_type(weight, Weight)
+        if type(weight.shape) is not tuple or not all(map(_is_count, weight.shape)):
+            yield f"the shape {weight.shape!r} for {weight.name}, where a tuple of whole numbers from 0 is expected"
+        if (type(weight.name), type(weight.role), type(weight.part), type(weight.split)) != (str, Role, Part, Split):
+            yield f"a name, role, part or split of the wrong type for {weight.name}"
+        yield from _wrong_counts(weight, "copies", "active", "layer", optional=True)
+        if weight.active > weight.copies:
+            yield f"more active copies than copies for {weight.name}"
+
+
+def _caches(answer: Any) -> Faults:
+    yield from _wrong_type(answer, tuple)
+    for cache in answer:
+        yield from _wrong_type(cache, TokenCache, StateCache)
+        if isinstance(cache, StateCache):
+            yield from _wrong_counts(cache, "layer", "conv_elements", "recurrent_elements")
+            continue
+        yield from _wrong_type(cache.kind, CacheKind)
+        yield from _wrong_type(cache.span, Span)
+        yield from _wrong_counts(cache, "layer", "key_dim", "value_dim")
+        yield from _wrong_counts(cache, "heads", "tokens_per_entry", least=1)
+        yield from _wrong_counts(cache.span, "tokens", least=1, optional=True)
+
+
+def _visual_tokens(answer: Any) -> Faults:
+    yield from _wrong_type(answer, VisualTokens)
+    yield from _wrong_counts(answer, "height", "width", "frames", "visual_tokens", "cross_tokens")
+    yield from _wrong_counts(answer, "wrapper_tokens", optional=True)
+
+
+def _devices(answer: Any) -> Faults:
+    yield from _wrong_type(answer, tuple)
+    for device in answer:
+        yield from _wrong_type(device, Device)
+        yield from _wrong_counts(device, "total_bytes", "free_bytes", optional=True)
+
+
+def _checkpoint(answer: Any) -> Faults:
+    yield from _wrong_type(answer, Checkpoint)
+    yield from _wrong_type(answer.tensors, tuple)
+    if not all(_is_count(getattr(tensor, "bytes", None)) for tensor in answer.tensors):
+        yield "a tensor whose bytes are not a whole number from 0"
+
+
+_CHECKS: dict[str, Callable[[Any], Faults]] = {
+    "param_count": _architecture,
+    "kv_per_token": _caches,
+    "visual_tokens": _visual_tokens,
+    "device_probe": _devices,
+    "read_checkpoint": _checkpoint,
+    "quantize": _checkpoint,
+    "plan_memory": lambda answer: _wrong_type(answer, Plan),
+}

@@ -1,0 +1,82 @@
+"""registry.yaml: which distribution serves what, installed or not, and how to install it."""
+
+import difflib
+import functools
+import json
+import shlex
+from collections.abc import Iterable, Mapping
+from importlib import metadata
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+import attrs
+import yaml
+
+from modelsizer.registry.claims import Group
+
+
+@attrs.frozen(kw_only=True)
+class Listing:
+    distribution: str
+    is_first_party: bool
+    source: str
+    """A folder of this repository for a first party; a git URL or a path for a third."""
+    claims: Mapping[str, list[str]]
+
+    @property
+    def install_command(self) -> str:
+        """Never a bare name, for which pip would take a stranger's package from the index."""
+        sources = [_own_source("core"), _own_source(self.source)] if self.is_first_party else [self.source]
+        return shlex.join(["pip", "install", *sources])
+
+
+@functools.cache
+def listings() -> tuple[Listing, ...]:
+    text = metadata.distribution("modelsizer").read_text("extra_metadata/registry.yaml") or ""
+    sections = yaml.safe_load(text) or {}
+    return tuple(
+        Listing(distribution=name, is_first_party=section == "first_party", source=entry["source"], claims=entry)
+        for section in ("first_party", "third_party")
+        for name, entry in (sections.get(section) or {}).items()
+    )
+
+
+def is_first_party(distribution: str) -> bool:
+    return any(listing.distribution == distribution and listing.is_first_party for listing in listings())
+
+
+def install_hint(group: Group, name: str) -> str | None:
+    for listing in listings():
+        if name in listing.claims.get(group, ()):
+            return f"The {listing.distribution} plugin serves it: {listing.install_command}"
+    return None
+
+
+def listed_names(group: Group) -> list[str]:
+    return [name for listing in listings() for name in listing.claims.get(group, ())]
+
+
+def unclaimed_type_advice(model_type: str, installed: Iterable[str]) -> str:
+    nearest = difflib.get_close_matches(model_type, {*installed, *listed_names(Group.ARCHITECTURES)}, 3, 0.7)
+    source = _own_source("")
+    extra = shlex.quote(f"modelsizer[transformers] @ {source}" if "://" in source else f"{source}[transformers]")
+    return (
+        (f"The nearest known types are {', '.join(nearest)}. " if nearest else "")
+        + f"If transformers knows it, install the extra: pip install {extra}. "
+        + f"Or write a plugin: modelsizer plugins new {shlex.quote(model_type)} --dir FOLDER"
+    )
+
+
+def _own_source(folder: str) -> str:
+    """A folder of the repository that modelsizer came from, by pip's record; else as seen from a clone."""
+    record = json.loads(metadata.distribution("modelsizer").read_text("direct_url.json") or "{}")
+    if "vcs_info" in record:
+        url = f"git+{record['url']}@{record['vcs_info']['commit_id']}"
+        return f"{url}#subdirectory={folder}" if folder else url
+    if "dir_info" in record:
+        built = Path(url2pathname(urlsplit(record["url"]).path))
+        for root in (built, built.parent):
+            if (root / "registry.yaml").exists() and (root / "plugins").is_dir():
+                return str(root / folder)
+    return f"./{folder}" if folder else "."

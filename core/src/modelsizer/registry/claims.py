@@ -1,0 +1,108 @@
+"""What the installed distributions claim, read from their entry points without importing any of them."""
+
+import pkgutil
+import sys
+from collections.abc import Mapping
+from enum import StrEnum, auto
+from importlib import metadata
+from pathlib import Path
+
+import attrs
+
+from modelsizer.errors import UsageError
+
+GROUP_PREFIX = "modelsizer.v1."
+_BUNDLED = str(Path(__file__).parent.parent / "_bundled")
+
+
+class Group(StrEnum):
+    """An entry-point group. An entry's name is the model type, file suffix, engine or vendor that it claims."""
+
+    ARCHITECTURES = auto()
+    FALLBACKS = auto()
+    FORMATS = auto()
+    ENGINES = auto()
+    PROBES = auto()
+
+
+GROUP_HOOKS = {
+    Group.ARCHITECTURES: ("param_count", "kv_per_token", "visual_tokens"),
+    Group.FORMATS: ("read_checkpoint", "quantize"),
+    Group.ENGINES: ("plan_memory",),
+    Group.PROBES: ("device_probe",),
+}
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Claim:
+    group: Group
+    name: str
+    distribution: str
+    version: str
+    target: object
+    """The entry point's `module:attribute`, or a plugin object that was passed in."""
+
+    @property
+    def is_passed_in(self) -> bool:
+        return not isinstance(self.target, str)
+
+    @property
+    def label(self) -> str:
+        return f"{self.distribution} {self.version}".strip()
+
+    def answers_to(self, name: str) -> bool:
+        """Whether `--plugin NAME` means this one. The `modelsizer-` prefix may be left out."""
+        wanted = _normalized(name)
+        return self.distribution in (wanted, f"modelsizer-{wanted}")
+
+    def load(self) -> object:
+        if not isinstance(self.target, str):
+            return self.target
+        # Last on the path, so that a plugin which is also installed alone shadows its bundled copy.
+        if _BUNDLED not in sys.path:
+            sys.path.append(_BUNDLED)
+        return pkgutil.resolve_name(self.target if ":" in self.target else f"{self.target}:")
+
+
+def installed_claims() -> list[Claim]:
+    claims: dict[tuple[str, str, str], Claim] = {}
+    seen: set[str] = set()
+    for distribution in metadata.distributions():
+        if GROUP_PREFIX not in (distribution.read_text("entry_points.txt") or ""):
+            continue
+        fields = distribution.metadata
+        owner = _normalized(fields["Name"])
+        if owner in seen:
+            continue
+        seen.add(owner)
+        for entry in distribution.entry_points:
+            group = entry.group.removeprefix(GROUP_PREFIX)
+            if not entry.group.startswith(GROUP_PREFIX) or group not in list(Group):
+                continue
+            is_bundled = owner == "modelsizer"
+            name = _normalized(entry.value.partition(":")[0].partition(".")[0]) if is_bundled else owner
+            if not is_bundled or (group, entry.name, name) not in claims:
+                claims[group, entry.name, name] = Claim(
+                    group=Group(group),
+                    name=entry.name,
+                    distribution=name,
+                    version=fields["Version"],
+                    target=entry.value,
+                )
+    return list(claims.values())
+
+
+def passed_claims(plugins: Mapping[str, object]) -> list[Claim]:
+    """Claims for objects given to the library. The hooks that each has tell its groups."""
+    claims = []
+    for name, plugin in plugins.items():
+        groups = [group for group, hooks in GROUP_HOOKS.items() if any(hasattr(plugin, hook) for hook in hooks)]
+        if not groups:
+            raise UsageError(f"The plugin given for {name!r} has none of modelsizer's hooks.")
+        label = f"the plugin given for {name}"
+        claims += [Claim(group=group, name=name, distribution=label, version="", target=plugin) for group in groups]
+    return claims
+
+
+def _normalized(name: str) -> str:
+    return name.lower().replace("_", "-").replace(".", "-")

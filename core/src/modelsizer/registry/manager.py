@@ -1,0 +1,115 @@
+"""Decides whose answer counts, and calls hooks so that any failure names its plugin."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pluggy
+
+from modelsizer import hookspecs
+from modelsizer.errors import ModelSizerError, PluginError, UsageError
+from modelsizer.registry.answers import fault
+from modelsizer.registry.claims import GROUP_HOOKS, Claim, Group, installed_claims, passed_claims
+
+HOOKS = tuple(hook for hooks in GROUP_HOOKS.values() for hook in hooks)
+
+
+class Registry:
+    """The plugins of one library call. Each is imported when a question first needs it."""
+
+    def __init__(self, plugins: Mapping[str, object] | None = None, chosen: str | None = None) -> None:
+        self.claims = [*passed_claims(plugins or {}), *installed_claims()]
+        self.answered: dict[str, None] = {}
+        """The distributions that have answered, in order."""
+        self._chosen = chosen
+        self._managers: dict[Claim, pluggy.PluginManager] = {}
+        if chosen and not any(claim.answers_to(chosen) for claim in self.claims):
+            installed = ", ".join(sorted({claim.distribution for claim in self.claims}))
+            raise UsageError(f"No plugin named {chosen!r} is installed. There are: {installed or 'none'}.")
+
+    def names(self, group: Group) -> list[str]:
+        return sorted({claim.name for claim in self.claims if claim.group is group})
+
+    def is_chosen(self, claim: Claim) -> bool:
+        return self._chosen is not None and claim.answers_to(self._chosen)
+
+    def claimants(self, group: Group, name: str) -> list[Claim]:
+        """Those to ask, in order: an object passed in, the chosen plugin or the one third party, the first party."""
+        claims = [claim for claim in self.claims if claim.group is group and claim.name == name]
+        passed = [claim for claim in claims if claim.is_passed_in]
+        installed = [claim for claim in claims if not claim.is_passed_in]
+        if len(installed) < 2:
+            return claims
+        from modelsizer.registry.catalog import is_first_party
+
+        first = [claim for claim in installed if is_first_party(claim.distribution)]
+        third = [claim for claim in installed if claim not in first]
+        if any(map(self.is_chosen, installed)):
+            third = list(filter(self.is_chosen, third))
+        if len(third) > 1:
+            rivals = " and ".join(sorted(claim.label for claim in third))
+            raise PluginError(f"{rivals} each claim {name!r}. Choose one with --plugin NAME, or uninstall the rest.")
+        return passed + third + first
+
+    def for_model_type(self, model_type: str) -> list[Claim]:
+        """Its claimants. A fallback answers if there are none, or if it was chosen."""
+        fallbacks = [claim for claim in self.claims if claim.group is Group.FALLBACKS]
+        if chosen := list(filter(self.is_chosen, fallbacks)):
+            return chosen
+        return self.claimants(Group.ARCHITECTURES, model_type) or fallbacks
+
+    def hooks_of(self, claim: Claim) -> tuple[str, ...]:
+        hooks = self._manager(claim).hook
+        return tuple(hook for hook in HOOKS if getattr(hooks, hook).get_hookimpls())
+
+    def first(self, claims: Iterable[Claim], hook: str, **arguments: Any) -> Any:
+        """The first answer that is not None."""
+        for claim in claims:
+            answer = self.ask(claim, hook, **arguments)
+            if answer is not None:
+                return answer
+        return None
+
+    def ask(self, claim: Claim, hook: str, **arguments: Any) -> Any:
+        caller = getattr(self._manager(claim).hook, hook)
+        try:
+            answer = caller(**arguments)
+        except ModelSizerError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise _blame(claim, f"failed in {hook}: {type(error).__name__}: {error}") from error
+        if not caller.spec.opts["firstresult"]:
+            answer = answer[0] if answer else None
+        if answer is not None:
+            if wrong := fault(hook, answer):
+                raise _blame(claim, f"returned from {hook} {wrong}")
+            self.answered[claim.distribution] = None
+        return answer
+
+    def _manager(self, claim: Claim) -> pluggy.PluginManager:
+        # A manager for each plugin keeps one's faults from the others, and tells who answered.
+        if claim not in self._managers:
+            manager = pluggy.PluginManager("modelsizer")
+            manager.add_hookspecs(hookspecs)
+            try:
+                manager.register(claim.load(), claim.distribution)
+            except (Exception, SystemExit) as error:
+                raise _blame(claim, f"failed to load: {type(error).__name__}: {error}") from error
+            _check_hook_names(claim, manager)
+            self._managers[claim] = manager
+        return self._managers[claim]
+
+
+def _check_hook_names(claim: Claim, manager: pluggy.PluginManager) -> None:
+    callers = [caller for plugin in manager.get_plugins() for caller in manager.get_hookcallers(plugin) or ()]
+    if not callers:
+        raise _blame(claim, f"has no hook for {claim.name!r}; each needs the @hookimpl mark")
+    for caller in callers:
+        if not caller.has_spec() and not all(hook.optionalhook for hook in caller.get_hookimpls()):
+            nearest = difflib.get_close_matches(caller.name, HOOKS, 1, 0)[0]
+            raise _blame(claim, f"implements {caller.name}, which is no hook; the nearest is {nearest}")
+
+
+def _blame(claim: Claim, what: str) -> PluginError:
+    subject = claim.label.capitalize() if claim.is_passed_in else f"The plugin {claim.label}"
+    return PluginError(f"{subject} {what.rstrip('.')}. Update or uninstall it; --verbose shows any traceback.")

@@ -1,0 +1,1 @@
+"""How big a model is: its parameters, weights, cache and media."""

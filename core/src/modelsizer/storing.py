@@ -1,0 +1,68 @@
+"""The checkpoint that a model would be stored as, where there is none to read."""
+
+from modelsizer.config import Config
+from modelsizer.dtypes import BF16, FP16, FP32, find_dtype
+from modelsizer.errors import UnknownError, UsageError
+from modelsizer.registry.claims import Group
+from modelsizer.registry.manager import Registry
+from modelsizer.values.basis import Basis
+from modelsizer.values.checkpoint import Checkpoint, Scheme, StoredTensor
+from modelsizer.values.model import Model
+
+_STORED_NAMES = {FP32: "F32", FP16: "F16", BF16: "BF16"}
+
+
+def predict_checkpoint(registry: Registry, model: Model, scheme: Scheme) -> Checkpoint:
+    """Raises `UnknownError` with the reason if nobody can tell."""
+    if scheme.name is None and not _is_quantized(model):
+        return _unquantized(model)
+    installed = registry.names(Group.FORMATS)
+    names = [name for name in installed if scheme.format in (None, name)]
+    claims = [claim for name in names for claim in registry.claimants(Group.FORMATS, name)]
+    checkpoint: Checkpoint | None = registry.first(claims, "quantize", model=model, scheme=scheme)
+    if checkpoint is not None:
+        return checkpoint
+    from modelsizer.registry import catalog
+
+    what = f"as {scheme.name}" if scheme.name else "as its config quantizes it"
+    absent = [name for name in catalog.listed_names(Group.FORMATS) if name not in installed]
+    if hints := [catalog.install_hint(Group.FORMATS, name) for name in absent if scheme.format in (None, name)]:
+        raise UnknownError(f"No installed plugin can weigh the model {what}. {' '.join(filter(None, hints))}")
+    if scheme.name:
+        kind = f"{scheme.format} quant" if scheme.format else "quant"
+        raise UsageError(f"{scheme.name!r} is not a known {kind}. `modelsizer size --help` gives examples.")
+    raise UnknownError(f"No plugin can weigh the model {what}. Point at its weight files instead.")
+
+
+def _levels(model: Model) -> list[Config]:
+    return [model.config, model.config.child("text_config")] if model.config else []
+
+
+def _is_quantized(model: Model) -> bool:
+    keys = ("quantization_config", "quantization", "compression_config")
+    return bool(model.side_configs) or any(config.get(key) for config in _levels(model) for key in keys)
+
+
+def _unquantized(model: Model) -> Checkpoint:
+    architecture = model.architecture
+    if architecture is None or architecture.gaps:
+        raise UnknownError(architecture.gaps[0].reason if architecture else model.unknown[0])
+    stated = [(config, key) for config in _levels(model) for key in ("dtype", "torch_dtype") if key in config]
+    name = stated[0][0].text(stated[0][1]) if stated else "auto"
+    dtype = FP16 if name == "auto" else find_dtype(name)
+    if dtype is None or dtype not in _STORED_NAMES:
+        raise UnknownError(f"{stated[0][0].file}: the dtype {name!r} does not tell how the weights are stored.")
+    tensors = tuple(
+        StoredTensor(
+            weight.name,
+            _STORED_NAMES[dtype],
+            weight.shape,
+            dtype.bytes_of(weight.elements),
+            "",
+            weight.elements,
+            weight,
+        )
+        for weight in architecture.weights
+    )
+    warnings = ("The config states no dtype, so the weights are taken as 16-bit.",) if name == "auto" else ()
+    return Checkpoint(format="", tensors=tensors, basis=Basis.ESTIMATED, variant=dtype.name, warnings=warnings)
