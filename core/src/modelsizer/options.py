@@ -1,6 +1,6 @@
 """The keyword arguments that every library function shares."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypedDict
 
 
@@ -23,3 +23,19 @@ class SourceOptions(TypedDict, total=False):
     plugins: Mapping[str, object] | None
     """Plugin objects by the name that each claims. They come before any installed plugin."""
     trust_remote_code: bool
+
+
+class HardwareOptions(TypedDict, total=False):
+    """The machine to plan for; by default this one. Memory is in GiB unless a unit is given, bandwidth in GB/s."""
+
+    gpu: str | Sequence[str] | None
+    """Names from the built-in table: `4090`, `2xH100`, `M4 Max 64GB`."""
+    vram: float | str | None
+    """Of each card; 0 is no GPU."""
+    num_gpus: int | None
+    bandwidth: float | str | None
+    backend: str | None
+    ram: float | str | None
+    ram_bandwidth: float | str | None
+    reserve: float | str | None
+    """Kept free on each card: a size, or a percentage such as `10%`."""

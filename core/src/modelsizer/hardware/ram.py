@@ -1,0 +1,55 @@
+"""Host memory, within a container's limits."""
+
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from modelsizer.values.hardware import Ram
+from modelsizer.values.probe import Run
+
+# Mount point, then the files with the limit and the use, and memory.stat's keys for page cache that can be dropped.
+_CGROUP_V2 = "/sys/fs/cgroup", "memory.max", "memory.current", ("inactive_file", "active_file")
+_CGROUP_V1 = (
+    "/sys/fs/cgroup/memory",
+    "memory.limit_in_bytes",
+    "memory.usage_in_bytes",
+    ("total_inactive_file", "total_active_file"),
+)
+
+
+def probe_ram(run: Run) -> Ram:
+    total_bytes, free_bytes = _host_memory_bytes(run)
+    for limit_bytes, used_bytes in _cgroup_limits(run):
+        total_bytes = min(total_bytes, limit_bytes)
+        free_bytes = min(free_bytes, max(0, limit_bytes - used_bytes))
+    return Ram(total_bytes=total_bytes, free_bytes=free_bytes)
+
+
+def _host_memory_bytes(run: Run) -> tuple[int, int]:
+    kib = _counters(run.read("/proc/meminfo"))
+    if "MemAvailable:" in kib:
+        return kib["MemTotal:"] * 1024, kib["MemAvailable:"] * 1024
+    import psutil
+
+    memory = psutil.virtual_memory()
+    return memory.total, memory.available
+
+
+def _cgroup_limits(run: Run) -> Iterator[tuple[int, int]]:
+    """Each limit from this process's group up to the root, with what is held against it."""
+    for line in (run.read("/proc/self/cgroup") or "").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        mount, limit_file, usage_file, cache_keys = _CGROUP_V1 if controllers else _CGROUP_V2
+        for group in (PurePosixPath(path), *PurePosixPath(path).parents):
+            folder = f"{mount}{group}".rstrip("/")
+            limit = (run.read(f"{folder}/{limit_file}") or "").strip()
+            if limit.isdecimal():
+                stat = _counters(run.read(f"{folder}/memory.stat"))
+                droppable_bytes = sum(stat.get(key, 0) for key in cache_keys)
+                yield int(limit), max(0, int(run.read(f"{folder}/{usage_file}") or 0) - droppable_bytes)
+
+
+def _counters(text: str | None) -> dict[str, int]:
+    rows = (line.split() for line in (text or "").splitlines())
+    return {row[0]: int(row[1]) for row in rows if len(row) > 1 and row[1].isdecimal()}
