@@ -21,6 +21,14 @@ class Heads:
     value_dim: int = attrs.field(default=attrs.Factory(lambda self: self.dim, takes_self=True))
     rope_dim: int | None = None
 
+    @property
+    def query_width(self) -> int:
+        return self.query * self.dim
+
+    @property
+    def key_width(self) -> int:
+        return self.kv * self.dim
+
     @classmethod
     def from_config(cls, config: Config) -> "Heads":
         """From the usual keys. With no `num_key_value_heads` or `head_dim`, they follow from the query heads."""
@@ -29,6 +37,8 @@ class Heads:
             kv = config.size("num_key_value_heads")
         else:
             kv = config.optional_size("num_key_value_heads") or query
+        if query % kv:
+            raise config.error("num_key_value_heads", f"must divide the number of attention heads, {query}")
         dim = config.optional_size("head_dim") or width // query
         if not dim:
             raise config.error("num_attention_heads", f"must not exceed hidden_size, {width}")
@@ -54,7 +64,7 @@ def attention(
     `q_norm` and `k_norm`, one head wide. A `span` of None keeps no cache, as in an encoder.
     """
     *inputs, output = names
-    rows = {Role.QUERY: heads.query * heads.dim, Role.KEY: heads.kv * heads.dim, Role.VALUE: heads.kv * heads.value_dim}
+    rows = {Role.QUERY: heads.query_width, Role.KEY: heads.key_width, Role.VALUE: heads.kv * heads.value_dim}
     if len(inputs) == 1:
         rows = {Role.QKV: sum(rows.values())}
     for name, (role, outputs) in zip(inputs, rows.items(), strict=True):
@@ -63,24 +73,44 @@ def attention(
     at.linear(output, at.width, heads.query * heads.value_dim, Role.ATTENTION_OUTPUT, bias=output_bias)
     if head_norms:
         at.norm("q_norm", "k_norm", width=heads.dim)
+    attend(at, heads, span)
+
+
+def attend(at: Module, heads: Heads, span: Span | None = FULL) -> None:
+    """The geometry and the cache alone, for attention whose projections are not the usual four."""
     at.geometry(query_heads=heads.query, kv_heads=heads.kv, head_dim=heads.dim, rope_dim=heads.rope_dim)
     if span is not None:
         at.keep(TokenCache(layer=at.index, heads=heads.kv, key_dim=heads.dim, value_dim=heads.value_dim, span=span))
 
 
+def projection_norms(at: Module, heads: Heads) -> None:
+    """`q_norm` and `k_norm` across all heads at once."""
+    at.norm("q_norm", width=heads.query_width)
+    at.norm("k_norm", width=heads.key_width)
+
+
 def spans(config: Config, slides: Callable[[int], bool] = lambda index: True) -> list[Span]:
-    """Each layer's span, by `layer_types`. Without that key, `slides(index)` tells who uses `sliding_window`."""
+    """Each layer's span, by `layer_types`. Without that key, `slides(index)` tells who uses the window or chunk."""
     count = config.depth("num_hidden_layers")
-    by_type = {
-        "full_attention": FULL,
-        "sliding_attention": Span(tokens=config.optional_size("sliding_window")),
-        "chunked_attention": Span(tokens=config.optional_size("attention_chunk_size"), chunked=True),
-    }
+    window, chunk = config.optional_size("sliding_window"), config.optional_size("attention_chunk_size")
+    sliding, chunked = Span(tokens=window), Span(tokens=chunk, chunked=chunk is not None)
     types = config.texts("layer_types")
     if not types:
-        return [by_type["sliding_attention"] if slides(index) else FULL for index in range(count)]
+        local = sliding if window else chunked
+        return [local if slides(index) else FULL for index in range(count)]
     if len(types) < count:
         raise config.error("layer_types", f"must have an entry for each of the {count} layers")
+    by_type = {"attention": FULL, "full_attention": FULL, "sliding_attention": sliding, "chunked_attention": chunked}
     if strange := set(types) - by_type.keys():
         raise UnknownError(f"{config.file}: layer_types has {min(strange)!r}, which this family does not know.")
     return [by_type[name] for name in types[:count]]
+
+
+def all_but_every(period: int) -> Callable[[int], bool]:
+    """The usual `slides`: each run of `period` layers ends with a full one."""
+    return lambda index: (index + 1) % period != 0
+
+
+def switched_window(config: Config) -> Config:
+    """For families whose `sliding_window` counts only if `use_sliding_window` is set."""
+    return config if config.flag("use_sliding_window") else config.with_values(sliding_window=None)

@@ -1,6 +1,7 @@
 """Feed-forward blocks: one MLP, or a router and its experts."""
 
 from modelsizer.blocks.module import Module
+from modelsizer.config import Config
 from modelsizer.values.weights import Role
 
 GATED = ("gate_proj", "up_proj", "down_proj")
@@ -37,6 +38,25 @@ def experts(
         at.linear(router, count, at.width, Role.ROUTER, bias=router_bias)
     _projections((at / name).repeated(count, min(per_token, count)), width, names, bias, fused, "expert_")
     at.geometry(experts=count, experts_per_token=per_token)
+
+
+def stacked_experts(at: Module, width: int, *, count: int, per_token: int, bias: bool = False) -> None:
+    """Experts that are stored as two bare tensors, `gate_up_proj` and `down_proj`. The router is not included."""
+    each = at.repeated(count, min(per_token, count))
+    each.tensor("gate_up_proj", 2 * width, at.width, role=Role.EXPERT_GATE_UP)
+    each.tensor("down_proj", at.width, width, role=Role.EXPERT_DOWN)
+    if bias:
+        each.tensor("gate_up_proj_bias", 2 * width, role=Role.EXPERT_GATE_UP)
+        each.tensor("down_proj_bias", at.width, role=Role.EXPERT_DOWN)
+    at.geometry(experts=count, experts_per_token=per_token)
+
+
+def routing(config: Config, count_key: str, per_token_key: str = "num_experts_per_tok") -> tuple[int, int]:
+    """The number of experts, and of those that a token uses."""
+    count, per_token = config.size(count_key), config.size(per_token_key)
+    if per_token > count:
+        raise config.error(per_token_key, f"must not exceed the number of experts, {count}")
+    return count, per_token
 
 
 def _projections(at: Module, width: int, names: tuple[str, ...], bias: bool, fused: bool, role_prefix: str) -> None:
