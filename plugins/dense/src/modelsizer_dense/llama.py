@@ -12,8 +12,8 @@ from modelsizer.plugin import Config, Heads, Module, blocks, family
     max_position_embeddings=2048,
 )
 def llama(config: Config, model: Module) -> None:
-    heads = Heads.from_config(config)
+    heads, spans = Heads.from_config(config), blocks.spans(config)
     for layer in blocks.decoder(model, config):
         layer.norm("input_layernorm", "post_attention_layernorm")
-        blocks.attention(layer / "self_attn", heads, bias=config.flag("attention_bias"))
+        blocks.attention(layer / "self_attn", heads, bias=config.flag("attention_bias"), span=spans[layer.index])
         blocks.mlp(layer / "mlp", config.size("intermediate_size"), bias=config.flag("mlp_bias"))

@@ -1,0 +1,59 @@
+"""Gemma 1 to 3."""
+
+from modelsizer.plugin import Config, Heads, Module, blocks, family
+from modelsizer_dense.llama import llama
+
+SANDWICH_NORMS = (
+    "input_layernorm",
+    "post_attention_layernorm",
+    "pre_feedforward_layernorm",
+    "post_feedforward_layernorm",
+)
+
+
+@family(
+    vocab_size=256000,
+    hidden_size=3072,
+    intermediate_size=24576,
+    num_hidden_layers=28,
+    num_attention_heads=16,
+    num_key_value_heads=16,
+    head_dim=256,
+    max_position_embeddings=8192,
+    tie_word_embeddings=True,
+)
+def gemma(config: Config, model: Module) -> None:
+    llama(config.with_values(mlp_bias=False), model)
+
+
+@family(
+    vocab_size=256000,
+    hidden_size=2304,
+    intermediate_size=9216,
+    num_hidden_layers=26,
+    num_attention_heads=8,
+    num_key_value_heads=4,
+    head_dim=256,
+    max_position_embeddings=8192,
+    tie_word_embeddings=True,
+    sliding_window=4096,
+)
+def gemma2(config: Config, model: Module) -> None:
+    _sandwiched(config, model, period=2, head_norms=False)
+
+
+@family(**{**gemma2.defaults, "vocab_size": 262208, "max_position_embeddings": 131072})
+def gemma3_text(config: Config, model: Module) -> None:
+    if config.flag("use_bidirectional_attention"):
+        # The stated window then reaches both ways.
+        config = config.with_values(sliding_window=config.size("sliding_window") // 2)
+    _sandwiched(config, model, period=config.size("sliding_window_pattern", 6), head_norms=True)
+
+
+def _sandwiched(config: Config, model: Module, *, period: int, head_norms: bool) -> None:
+    heads, spans = Heads.from_config(config), blocks.spans(config, blocks.all_but_every(period))
+    bias = config.flag("attention_bias")
+    for layer in blocks.decoder(model, config):
+        layer.norm(*SANDWICH_NORMS)
+        blocks.attention(layer / "self_attn", heads, bias=bias, head_norms=head_norms, span=spans[layer.index])
+        blocks.mlp(layer / "mlp", config.size("intermediate_size"))

@@ -1,0 +1,28 @@
+"""Mixtral, and the families that store their experts as it does."""
+
+from modelsizer.plugin import Config, Heads, Module, blocks, family
+
+
+@family(
+    vocab_size=32000,
+    hidden_size=4096,
+    intermediate_size=14336,
+    num_hidden_layers=32,
+    num_attention_heads=32,
+    num_key_value_heads=8,
+    max_position_embeddings=131072,
+    num_experts=8,
+    num_experts_per_tok=2,
+)
+def mixtral(config: Config, model: Module) -> None:
+    heads, spans = Heads.from_config(config), blocks.spans(config)
+    for layer in blocks.decoder(model, config):
+        layer.norm("input_layernorm", "post_attention_layernorm")
+        blocks.attention(layer / "self_attn", heads, span=spans[layer.index])
+        _experts(layer, config)
+
+
+def _experts(layer: Module, config: Config) -> None:
+    count, per_token = blocks.routing(config.with_aliases(num_experts="num_local_experts"), "num_experts")
+    width = config.size("intermediate_size")
+    blocks.experts(layer / "block_sparse_moe", width, count=count, per_token=per_token, names=("w1", "w3", "w2"))
