@@ -24,22 +24,28 @@ __all__ = [
     "ModelSizerError",
     "NetworkError",
     "NotFoundError",
+    "Plan",
     "PluginError",
     "SettingsError",
     "Size",
     "UnknownError",
     "UsageError",
+    "fit",
     "size",
 ]
 
 # Each function is imported on first use, so that a command pays only for its own.
 _MODULES = {
+    "Plan": "values.plan",
     "Size": "sizing.answer",
+    "fit": "planning.fit",
     "size": "sizing.answer",
 }
 
 if TYPE_CHECKING:
+    from modelsizer.planning.fit import fit
     from modelsizer.sizing.answer import Size, size
+    from modelsizer.values.plan import Plan
 else:
 
     def __getattr__(name: str) -> object:

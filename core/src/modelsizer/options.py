@@ -39,3 +39,22 @@ class HardwareOptions(TypedDict, total=False):
     ram_bandwidth: float | str | None
     reserve: float | str | None
     """Kept free on each card: a size, or a percentage such as `10%`."""
+
+
+class PlanOptions(SourceOptions, HardwareOptions, total=False):
+    """What `fit` and `quants` share: the model's source, the hardware, and what is to run there."""
+
+    engine: str
+    engine_version: str | None
+    flags: Sequence[str] | str
+    """The engine's own, as a list or as one line. They pin those settings."""
+    imatrix: bool
+    context: int | str | None
+    """Of one sequence; by default the most that the placement allows."""
+    sequences: int | str | None
+    depth: int | str
+    """Tokens already in the cache when speed is estimated."""
+    image_size: tuple[int, int] | str | None
+    images: int | str | None
+    frames: int | str | None
+    max_pixels: int | str | None

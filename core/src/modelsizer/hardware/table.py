@@ -14,7 +14,25 @@ from modelsizer.values.hardware import Backend, Device
 
 # Words that name a maker or a product line, never a product.
 _FILLER = frozenset(
-    ["nvidia", "geforce", "tesla", "quadro", "amd", "radeon", "instinct", "intel", "apple", "graphics", "gpu", "generation", "edition", "tm", "r", "data", "center"]
+    [
+        "nvidia",
+        "geforce",
+        "tesla",
+        "quadro",
+        "amd",
+        "radeon",
+        "instinct",
+        "intel",
+        "apple",
+        "graphics",
+        "gpu",
+        "generation",
+        "edition",
+        "tm",
+        "r",
+        "data",
+        "center",
+    ]
 )
 # Words that may be left out, where no other card has the name without them.
 _OPTIONAL = frozenset(["rtx", "gtx", "rx", "arc", "pro", "ada", "blackwell", "workstation", "sxm", "pcie", "hbm"])

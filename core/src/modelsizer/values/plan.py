@@ -37,7 +37,13 @@ class Workload:
     """One image or video of a request."""
     media_count: int = 0
     """How many of them a request holds; 0 if none was asked for."""
+    text_only: bool = False
+    """No image will be sent, so a vision tower need not be loaded."""
     engine_version: str | None = None
+    any_quant: bool = False
+    """With no `quant`, choose among all of them, even if the MODEL argument names one."""
+    with_alternatives: bool = True
+    """False spares the search for ways out, where they will not be shown."""
 
 
 @attrs.frozen(kw_only=True)
@@ -55,12 +61,19 @@ class Pool:
     output_bytes: int = 0
     overhead_bytes: int = 0
     reserve_bytes: int = 0
+    unified: bool = False
+    """It is part of the host's RAM, and what it holds is taken off the host's capacity."""
 
     @property
     def used_bytes(self) -> int:
         """Everything but the reserve."""
         cache_bytes = self.kv_bytes + self.state_bytes
         return self.weight_bytes + cache_bytes + self.compute_bytes + self.output_bytes + self.overhead_bytes
+
+    @property
+    def spare_bytes(self) -> int | None:
+        """Left after the reserve; negative if the pool overflows."""
+        return None if self.capacity_bytes is None else self.capacity_bytes - self.used_bytes - self.reserve_bytes
 
 
 @attrs.frozen(kw_only=True)
@@ -70,6 +83,8 @@ class Speed:
     decode_tps: float | None = None
     low: float | None = None
     high: float | None = None
+    note: str | None = None
+    """What was assumed, or why there is no figure."""
 
 
 @attrs.frozen(kw_only=True)
@@ -96,12 +111,26 @@ class Plan:
     status: Status
     reason: str
     basis: Basis = Basis.EXACT
+    source: str = ""
+    """The MODEL argument. The core fills it in, and `engine`."""
+    engine: str = ""
     run_type: RunType | None = None
     quant: str | None = None
+    quant_reason: str | None = None
+    """Why this quant, where the planner chose it."""
+    quant_choices: tuple[str, ...] = ()
+    """The quants worth comparing for this model and engine."""
+    weight_bytes: int | None = None
+    """Of one copy of the checkpoint."""
     context_tokens: int | None = None
+    """That one sequence may reach."""
     max_context_tokens: int | None = None
+    gpu_percent: float | None = None
+    """The share of the layers' weights that is on a GPU."""
     gpu_layers: int | None = None
     cpu_moe_layers: int | None = None
+    details: tuple[tuple[str, str], ...] = ()
+    """The engine's own account of its settings, as labels with a phrase each."""
     pools: tuple[Pool, ...] = ()
     speed: Speed = Speed()
     serving: Serving | None = None

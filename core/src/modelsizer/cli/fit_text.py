@@ -1,0 +1,118 @@
+"""The text of `modelsizer fit`: the verdict, the settings, the memory, and what to type."""
+
+import math
+import shlex
+from collections.abc import Iterator, Sequence
+
+from rich.text import Text
+
+from modelsizer.cli.text import Cell, Page, bytes_text, styled
+from modelsizer.units import GIB
+from modelsizer.values.basis import Basis
+from modelsizer.values.plan import Plan, Pool, Speed, Status
+
+Rows = Iterator[tuple[Cell, ...]]
+BAR_CELLS = 24
+VERDICTS = {
+    Status.FITS: ("Fits", "bold green"),
+    Status.DOES_NOT_FIT: ("Does not fit", "bold red"),
+    Status.UNKNOWN: ("Unknown", "bold yellow"),
+}
+_POOL_PARTS = {
+    "weights": "weight_bytes",
+    "KV cache": "kv_bytes",
+    "recurrent state": "state_bytes",
+    "compute buffers": "compute_bytes",
+    "output buffer": "output_bytes",
+    "overhead": "overhead_bytes",
+    "reserve": "reserve_bytes",
+}
+
+
+def print_fit(plan: Plan) -> None:
+    page = Page()
+    verdict, style = VERDICTS[plan.status]
+    page.line(Text.assemble((verdict, style), styled(f": {plan.source} with {plan.engine}", "bold")))
+    page.reason(plan.reason)
+    if settings := list(_settings(plan)):
+        page.line()
+        page.table([(styled(label, "bold"), text) for label, text in settings], "ll")
+    if plan.pools:
+        _print_memory(page, sorted(plan.pools, key=lambda pool: pool.name == "host"))
+    if plan.command:
+        page.line()
+        page.line("Launch" if plan.status is Status.FITS else "The launch line that was sized", "bold")
+        page.unbroken(shlex.join(plan.command))
+    if plan.alternatives:
+        page.line()
+        page.line("Other ways" if plan.status is Status.FITS else "Ways out", "bold")
+        for way in plan.alternatives:
+            page.table([("-", f"{way.change}: {way.cost}")], "ll")
+            if way.arguments:
+                page.unbroken(f"   {shlex.join(way.arguments)}")
+
+
+def tps_text(tokens_per_second: float) -> str:
+    """No more digits than an estimate deserves."""
+    return f"{tokens_per_second:,.{0 if tokens_per_second >= 10 else 1 if tokens_per_second >= 0.1 else 2}f}"
+
+
+def _settings(plan: Plan) -> Rows:
+    if plan.quant:
+        weight = f", {bytes_text(plan.weight_bytes)}" if plan.weight_bytes else ""
+        yield "Quant", ". ".join(filter(None, (plan.quant + weight, plan.quant_reason)))
+    if plan.context_tokens:
+        yield "Context", f"{plan.context_tokens:,} tokens{_context_room(plan.context_tokens, plan.max_context_tokens)}"
+    yield from plan.details
+    if speed := _speed(plan.speed):
+        yield "Speed", speed
+    if plan.basis is Basis.ESTIMATED:
+        yield "Basis", f"estimated: {plan.engine}'s rules for this model are not all confirmed"
+
+
+def _context_room(context_tokens: int, most_tokens: int | None) -> str:
+    if not most_tokens or most_tokens == context_tokens:
+        return ""
+    return f"; {'up to' if most_tokens > context_tokens else 'only'} {most_tokens:,} would fit"
+
+
+def _speed(speed: Speed) -> str | None:
+    if speed.decode_tps is None:
+        return speed.note and f"unknown: {speed.note}"
+    spread = f" ({tps_text(speed.low)} to {tps_text(speed.high)})" if speed.low and speed.high else ""
+    return "; ".join(filter(None, (f"about {tps_text(speed.decode_tps)} tokens/s{spread}", speed.note)))
+
+
+def _print_memory(page: Page, pools: Sequence[Pool]) -> None:
+    page.line()
+    page.table(
+        [_bar_row(pool, page.console.is_terminal and not page.console.options.ascii_only) for pool in pools], "lllr"
+    )
+    # Columns for many equal cards would not fit the page, and would say nothing new.
+    columns = list({_parts(pool): pool for pool in reversed(pools)}.values())[::-1] if len(pools) > 5 else pools
+    rows = [
+        (label, *(bytes_text(size) if size else "-" for size in sizes))
+        for label, *sizes in zip(_POOL_PARTS, *map(_parts, columns), strict=True)
+        if any(sizes)
+    ]
+    for start in range(0, len(columns), 5):
+        shown = slice(start + 1, start + 6)
+        header = ("", *(pool.name for pool in columns))
+        page.line()
+        page.table([(row[0], *row[shown]) for row in rows], "l" + "r" * len(header[shown]), ("", *header[shown]))
+
+
+def _parts(pool: Pool) -> tuple[int, ...]:
+    return tuple(getattr(pool, field) for field in _POOL_PARTS.values())
+
+
+def _bar_row(pool: Pool, is_fancy: bool) -> tuple[Cell, ...]:
+    name, device, needed_bytes = styled(pool.name, "bold"), pool.device or "", pool.used_bytes + pool.reserve_bytes
+    if pool.capacity_bytes is None:
+        return name, device, "", f"{needed_bytes / GIB:,.1f} GiB of unknown"
+    figures = f"{needed_bytes / GIB:,.1f} of {pool.capacity_bytes / GIB:,.1f} GiB"
+    share = needed_bytes / max(1, pool.capacity_bytes)
+    full, empty = "█░" if is_fancy else "#."
+    filled = min(BAR_CELLS, math.ceil(share * BAR_CELLS))
+    bar = Text.assemble((full * filled, "red" if share > 1 else "green"), (empty * (BAR_CELLS - filled), "dim"))
+    return name, device, bar + styled(" over" if share > 1 else "", "bold red"), figures

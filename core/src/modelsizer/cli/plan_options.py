@@ -1,0 +1,42 @@
+"""What `fit` and `quants` share on the command line."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from typer import Option
+
+from modelsizer.cli.options import ImatrixOption
+from modelsizer.cli.output import Exit
+from modelsizer.errors import UsageError
+from modelsizer.options import PlanOptions
+from modelsizer.planning.planner import DEFAULT_ENGINE
+from modelsizer.values.plan import Status
+
+EXITS = {Status.FITS: Exit.ANSWERED, Status.DOES_NOT_FIT: Exit.DOES_NOT_FIT, Status.UNKNOWN: Exit.UNKNOWN}
+
+
+def workload_options(
+    engine: Annotated[str, Option(metavar="NAME", help="llama.cpp or vllm.")] = DEFAULT_ENGINE,
+    engine_version: Annotated[str | None, Option(metavar="VERSION", help="Where its defaults have changed.")] = None,
+    context: Annotated[
+        str | None, Option(metavar="N", help="Tokens of one sequence, such as 32k. Default: the most that fits.")
+    ] = None,
+    sequences: Annotated[str | None, Option(metavar="N", help="Sequences held at once.")] = None,
+    depth: Annotated[str, Option(metavar="N", help="Tokens already in the cache, for the speed.")] = "0",
+    imatrix: ImatrixOption = False,
+) -> PlanOptions:
+    return PlanOptions(
+        engine=engine, engine_version=engine_version, context=context, sequences=sequences, depth=depth, imatrix=imatrix
+    )
+
+
+def model_and_flags(words: Sequence[str] | None) -> tuple[str | None, tuple[str, ...]]:
+    """The parser drops the `--`, so the engine's flags are known by their dash."""
+    words = tuple(words or ())
+    model, flags = (words[0], words[1:]) if words and not words[0].startswith("-") else (None, words)
+    if flags and not flags[0].startswith("-"):
+        raise UsageError(
+            f"{flags[0]!r} is a second MODEL or a stray word. Quote a name with spaces, and put -- before the "
+            "engine's flags."
+        )
+    return model, flags

@@ -1,0 +1,17 @@
+"""`modelsizer.fit`."""
+
+import os
+from typing import Unpack
+
+from modelsizer.options import PlanOptions
+from modelsizer.planning.planner import Planner
+from modelsizer.values.plan import Plan
+
+
+def fit(model: str | os.PathLike[str], *, quant: str | None = None, **options: Unpack[PlanOptions]) -> Plan:
+    """Plan a model on some hardware, by default this machine.
+
+    The engine's planner chooses whatever the arguments and `flags` leave open. A model that does not fit, or
+    whose needs are unknown, is an answer with that `status`, not an error.
+    """
+    return Planner(model, options).plan(quant=quant)

@@ -1,0 +1,133 @@
+"""One model on one machine, loaded once and planned for as often as needed."""
+
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
+
+import attrs
+
+from modelsizer.errors import UnknownError, UsageError
+from modelsizer.hardware.resolve import resolve_hardware
+from modelsizer.loading import Loader
+from modelsizer.options import PlanOptions, SourceOptions
+from modelsizer.planning.shelf import Shelf
+from modelsizer.registry.claims import Claim, Group
+from modelsizer.registry.manager import Registry
+from modelsizer.sizing.media import cost_media
+from modelsizer.units import parse_tokens
+from modelsizer.values.basis import Basis
+from modelsizer.values.plan import Plan, Status, Workload
+
+DEFAULT_ENGINE = "llama.cpp"
+
+
+class Planner:
+    """Serves one call of `fit` or `quants`."""
+
+    def __init__(self, model: str | os.PathLike[str], options: PlanOptions) -> None:
+        loader = Loader(_source_options(options))
+        workload = _workload(options)
+        self._registry = loader.registry
+        self.engine = _engine_name(self._registry, options.get("engine") or DEFAULT_ENGINE)
+        self.flags = _words(options.get("flags") or ())
+        self.hardware = resolve_hardware(self._registry, options)
+        self.model = loader.load(model)
+        self.shelf = Shelf(loader, self.model)
+        self._media = cost_media(
+            self._registry,
+            self.model,
+            options.get("image_size"),
+            options.get("images"),
+            options.get("frames"),
+            options.get("max_pixels"),
+        )
+        self.workload = attrs.evolve(
+            workload,
+            media=self._media.tokens,
+            media_count=self._media.count if self._media.is_asked_for else 0,
+            text_only=options.get("images") is not None and not self._media.count,
+        )
+
+    def plan(self, **changes: Any) -> Plan:
+        """The engine's plan for the workload, with these of its fields changed."""
+        try:
+            plan = self._ask(attrs.evolve(self.workload, **changes))
+        except UnknownError as error:
+            plan = Plan(status=Status.UNKNOWN, reason=str(error), basis=Basis.UNKNOWN)
+        warnings = [*self.model.warnings, *self.hardware.warnings, *plan.warnings]
+        if self._media.is_asked_for:
+            warnings += self._media.overflow_warnings(plan.context_tokens)
+            if self._media.why_unknown and plan.status is Status.FITS:
+                reason = f"It fits, but what the media add is not known. {self._media.why_unknown}"
+                plan = attrs.evolve(plan, status=Status.UNKNOWN, reason=reason)
+        source = self.model.origin.name
+        return attrs.evolve(plan, source=source, engine=self.engine, warnings=tuple(dict.fromkeys(warnings)))
+
+    def _ask(self, workload: Workload) -> Plan:
+        plan: Plan | None = self._registry.first(
+            self._claims(),
+            "plan_memory",
+            model=self.model,
+            workload=workload,
+            hardware=self.hardware,
+            flags=self.flags,
+            quantize=self.shelf.quantize,
+            load=self.shelf.load,
+        )
+        if plan is None:
+            raise UnknownError(f"The {self.engine} plugin has no plan for {self.model.origin.name}.")
+        return plan
+
+    def _claims(self) -> list[Claim]:
+        if claims := self._registry.claimants(Group.ENGINES, self.engine):
+            return claims
+        from modelsizer.registry.catalog import install_hint
+
+        hint = install_hint(Group.ENGINES, self.engine) or ""
+        raise UnknownError(f"No installed plugin plans for {self.engine}. {hint}".strip())
+
+
+def _source_options(options: Mapping[str, Any]) -> SourceOptions:
+    """All that is not the planner's own, so that the loader refuses a misspelt name."""
+    own = PlanOptions.__annotations__.keys() - SourceOptions.__annotations__.keys()
+    return cast(SourceOptions, {name: value for name, value in options.items() if name not in own})
+
+
+def _workload(options: PlanOptions) -> Workload:
+    context, sequences = options.get("context"), options.get("sequences")
+    return Workload(
+        imatrix=options.get("imatrix", False),
+        context_tokens=None if context is None else parse_tokens(context, "The context"),
+        sequences=None if sequences is None else parse_tokens(sequences, "The number of sequences"),
+        depth_tokens=parse_tokens(options.get("depth", 0), "The depth", least=0),
+        engine_version=options.get("engine_version"),
+    )
+
+
+def _engine_name(registry: Registry, typed: str) -> str:
+    """Case and punctuation are forgiven: `vLLM`, `llamacpp`."""
+
+    def spelt_as_typed(names: Sequence[str]) -> str | None:
+        return next((name for name in names if _letters(name) == _letters(typed)), None)
+
+    installed = registry.names(Group.ENGINES)
+    if name := spelt_as_typed([*installed, DEFAULT_ENGINE]):
+        return name
+    from modelsizer.registry.catalog import listed_names
+
+    if name := spelt_as_typed(listed := listed_names(Group.ENGINES)):
+        return name
+    known = ", ".join(sorted({*installed, *listed, DEFAULT_ENGINE}))
+    raise UsageError(f"{typed!r} is not a known engine. Choose from {known}.")
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.lower()))
+
+
+def _words(flags: Sequence[str] | str) -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(flags) if isinstance(flags, str) else map(str, flags))
+    except ValueError as error:
+        raise UsageError(f"The engine's flags cannot be split into words: {error}.") from None
