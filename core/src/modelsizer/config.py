@@ -66,6 +66,11 @@ class Config:
         renamed = self.with_values(**{key: self.values[alias] for key, alias in used.items()})
         return attrs.evolve(renamed, spellings={**self.spellings, **used})
 
+    def with_overrides(self, **aliases: str) -> "Config":
+        """Like `with_aliases`, but the other spelling wins where the file has both."""
+        used = {key: alias for key, alias in aliases.items() if alias in self}
+        return self.with_values(**dict.fromkeys(used)).with_aliases(**used)
+
     def get(self, key: str, default: Any = None) -> Any:
         """The raw value, else the family's default, else `default`."""
         value = self.values.get(key)
@@ -139,15 +144,16 @@ class Config:
         """An error to raise about one field: `config.error("head_dim", "must be even")`."""
         value = json.dumps(self.get(key), default=str)
         shown = value if len(value) <= 40 else f"{value[:37]}..."
-        return ConfigError(f"{self._field(key)} is {shown}, but {requirement}. Correct it or download the file again.")
+        return ConfigError(f"{self.field(key)} is {shown}, but {requirement}. Correct it or download the file again.")
 
-    def _field(self, key: str) -> str:
+    def field(self, key: str) -> str:
+        """The file and the key as it is spelled there, for a message."""
         return f"{self.file}: {self.path}{self.spellings.get(key, key)}"
 
     def _required(self, key: str, default: Any) -> Any:
         value = self.get(key, default)
         if value is None:
-            raise UnknownError(f"{self._field(key)} is missing and has no default. Add it to the file.")
+            raise UnknownError(f"{self.field(key)} is missing and has no default. Add it to the file.")
         return value
 
     def _whole(self, key: str, value: Any, least: int, most: int) -> int:
