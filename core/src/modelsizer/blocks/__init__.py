@@ -2,19 +2,38 @@
 
 from modelsizer.blocks.attention import all_but_every, attend, attention, projection_norms, spans, switched_window
 from modelsizer.blocks.decoder import decoder
+from modelsizer.blocks.draft import draft_layers, draft_stack
 from modelsizer.blocks.feed_forward import experts, mlp, routing, shared_expert, stacked_experts
+from modelsizer.blocks.ignored import warn_if_changed
+from modelsizer.blocks.latent import indexer, indexer_owners, latent_attention
+from modelsizer.blocks.mixture import balancing_bias, mixture, sparse_layers
+from modelsizer.blocks.pattern import layer_kinds, listed_kinds
+from modelsizer.blocks.streams import hyper_connections, stream_mixer
 
 __all__ = [
     "all_but_every",
     "attend",
     "attention",
+    "balancing_bias",
     "decoder",
+    "draft_layers",
+    "draft_stack",
     "experts",
+    "hyper_connections",
+    "indexer",
+    "indexer_owners",
+    "latent_attention",
+    "layer_kinds",
+    "listed_kinds",
+    "mixture",
     "mlp",
     "projection_norms",
     "routing",
     "shared_expert",
     "spans",
+    "sparse_layers",
     "stacked_experts",
+    "stream_mixer",
     "switched_window",
+    "warn_if_changed",
 ]

@@ -1,0 +1,31 @@
+"""Multi-token-prediction layers, which draft the tokens after the next."""
+
+import attrs
+
+from modelsizer.blocks.module import Module
+from modelsizer.config import Config
+from modelsizer.values.weights import Part, Role
+
+
+def draft_layers(model: Module, config: Config, *, own_tables: bool = False) -> list[Module]:
+    """DeepSeek-V3's kind, numbered on from the last layer. Fill each like a layer of the model.
+
+    With `own_tables`, the checkpoint stores the embedding and the head again in each.
+    """
+    width, vocabulary = config.size("hidden_size"), config.size("vocab_size")
+    count, first = config.depth("num_nextn_predict_layers", 0, least=0), config.depth("num_hidden_layers")
+    layers = model.within(width=width, part=Part.DRAFT).layers("model.layers", count, first=first)
+    for layer in layers:
+        layer.norm("enorm", "hnorm", "shared_head.norm")
+        layer.linear("eh_proj", width, 2 * width)
+        if own_tables:
+            layer.tensor("embed_tokens.weight", vocabulary, width, role=Role.EMBEDDING)
+            layer.tensor("shared_head.head.weight", vocabulary, width, role=Role.HEAD)
+    return layers
+
+
+def draft_stack(model: Module, config: Config, name: str, count: int) -> list[Module]:
+    """Empty draft layers that are stored apart, as `name.0` and so on. Their indexes follow the model's layers."""
+    first = config.depth("num_hidden_layers")
+    layers = model.within(width=config.size("hidden_size"), part=Part.DRAFT).layers(name, count)
+    return [attrs.evolve(layer, layer=first + layer.index) for layer in layers]

@@ -1,0 +1,30 @@
+"""Which layer is of which kind."""
+
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from modelsizer.config import MAX_LAYERS, Config
+from modelsizer.errors import UnknownError
+
+Kind = TypeVar("Kind")
+
+
+def layer_kinds(config: Config, key: str, meanings: Mapping[str, Kind], usual: Callable[[int], Kind]) -> list[Kind]:
+    """The kind of each of the model's layers: as `listed_kinds` reads it, or `usual(index)` without that key."""
+    count = config.depth("num_hidden_layers")
+    if key not in config:
+        return [usual(index) for index in range(count)]
+    kinds = listed_kinds(config, key, meanings)
+    if len(kinds) < count:
+        raise config.error(key, f"must have an entry for each of the {count} layers")
+    return kinds[:count]
+
+
+def listed_kinds(config: Config, key: str, meanings: Mapping[str, Kind]) -> list[Kind]:
+    """What each name in a list means, or each letter in a string."""
+    names = config.text(key) if isinstance(config.get(key), str) else config.texts(key)
+    if not 0 < len(names) <= MAX_LAYERS:
+        raise config.error(key, f"must name from 1 to {MAX_LAYERS:,} layers")
+    if strange := set(names) - meanings.keys():
+        raise UnknownError(f"{config.field(key)} has {min(strange)[:40]!r}, which this family does not know.")
+    return [meanings[name] for name in names]
