@@ -3,9 +3,16 @@
 Each hook imports its own modules, so that reading a checkpoint does not pay for predicting one.
 """
 
-from modelsizer.plugin import Checkpoint, Files, hookimpl
+from modelsizer.plugin import Checkpoint, Files, Model, Scheme, hookimpl
 
 
 @hookimpl
 def read_checkpoint(files: Files) -> Checkpoint | None:
     return None
+
+
+@hookimpl
+def quantize(model: Model, scheme: Scheme) -> Checkpoint | None:
+    from modelsizer_safetensors.predicting import predict
+
+    return predict(model, scheme)

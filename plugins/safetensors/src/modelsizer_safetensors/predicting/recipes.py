@@ -1,0 +1,96 @@
+"""Chooses the recipe: the one that a name stands for, or the one in the model's own files."""
+
+from collections.abc import Callable
+
+import attrs
+
+from modelsizer.plugin import Config, Model
+from modelsizer_safetensors.predicting import encodings, gptq, methods, vendors
+from modelsizer_safetensors.predicting.compressed_tensors import compressed_tensors
+from modelsizer_safetensors.predicting.encodings import Grid
+from modelsizer_safetensors.predicting.layers import Recipe
+
+_METHODS: dict[str, Callable[[Config], Recipe]] = {
+    "auto_round": gptq.auto_round,
+    "awq": methods.awq,
+    "awq_marlin": methods.awq,
+    "bitsandbytes": methods.bitsandbytes,
+    "compressed_tensors": compressed_tensors,
+    "eetq": methods.eetq,
+    "fbgemm_fp8": methods.fbgemm_fp8,
+    "fp8": methods.fp8,
+    "gptq": gptq.gptq,
+    "gptq_marlin": gptq.gptq,
+    "intel/auto_round": gptq.auto_round,
+    "modelopt": vendors.modelopt,
+    "modelopt_fp4": vendors.modelopt,
+    "modelopt_mixed": vendors.modelopt,
+    "mxfp4": methods.mxfp4,
+    "mxfp8": methods.mxfp8,
+    "quark": vendors.quark,
+}
+# Older files name no method, but each has a key that no other uses.
+_TELLTALES = {
+    "quant_algo": "modelopt",
+    "config_groups": "compressed_tensors",
+    "load_in_4bit": "bitsandbytes",
+    "load_in_8bit": "bitsandbytes",
+    "w_bit": "awq",
+    "desc_act": "gptq",
+}
+_KEYS = ("quantization", "quantization_config", "compression_config")
+_W4A16 = encodings.packed_integers(4, Grid("weight_scale", "BF16", 1, 128))
+NAMED = {
+    "fp8": encodings.FP8_CHANNEL,
+    "mxfp8": encodings.MXFP8,
+    "mxfp4": encodings.MXFP4,
+    "nvfp4": encodings.NVFP4,
+    "awq": encodings.awq(4, 128),
+    "gptq": encodings.gptq(4, 128),
+    "gptq_int4": encodings.gptq(4, 128),
+    "gptq_int8": encodings.gptq(8, 128),
+    "int8": encodings.INT8_CHANNEL,
+    "w8a8": encodings.INT8_CHANNEL,
+    "w8a16": encodings.INT8_CHANNEL,
+    "int4": _W4A16,
+    "w4a16": _W4A16,
+    "nf4": encodings.bitsandbytes_4bit(double=False),
+}
+
+
+def levels(model: Model) -> list[Config]:
+    return [model.config, model.config.child("text_config")] if model.config else []
+
+
+def own_settings(model: Model) -> Config | None:
+    """The model's quantization settings. Those in config.json win over those in a file beside it."""
+    beside = [side.child("quantization") if "quantization" in side else side for side in model.side_configs.values()]
+    stated = [level.child(key) for level in levels(model) for key in _KEYS if level.get(key)]
+    stated.sort(key=lambda settings: "quant_method" not in settings)
+    if not stated:
+        return next(iter(beside), None)
+    settings = stated[0].child("quantization") if isinstance(stated[0].get("quantization"), dict) else stated[0]
+    fallbacks = [*(side.values for side in beside), {"expert_dtype": levels(model)[0].get("expert_dtype")}]
+    missing = {key: value for values in fallbacks for key, value in values.items() if key not in settings}
+    return settings.with_values(**missing)
+
+
+def method_of(settings: Config) -> str:
+    implied = next((method for key, method in _TELLTALES.items() if key in settings), None)
+    stated = settings.text("quant_method", implied or ("mlx" if "group_size" in settings else ""))
+    return stated.lower().replace("-", "_")
+
+
+def own_recipe(model: Model, settings: Config, dtype: str) -> Recipe:
+    method = method_of(settings)
+    if method == "mlx":
+        # mlx-lm drops the towers and their configs; mlx-vlm keeps both.
+        has_towers = any(key.endswith(("vision_config", "audio_config")) for key in levels(model)[0].values)
+        return vendors.mlx(settings, dtype, has_towers=has_towers)
+    if method not in _METHODS:
+        raise methods.not_known(settings, "quant_method")
+    return _METHODS[method](settings)
+
+
+def named_recipe(name: str) -> Recipe:
+    return attrs.evolve(methods.uniform(name, NAMED[name]), half_precision=True)
