@@ -95,8 +95,10 @@ def _cache(size: Size) -> Rows:
         yield "  per token", bytes_text(cache.kv_bytes_per_token), ""
     if cache.kv_bytes_8bit and cache.kv_bytes_8bit != cache.kv_bytes:
         yield "  in 8 bits", bytes_text(cache.kv_bytes_8bit), ""
-    others = {"Indexer": cache.indexer_bytes, "Cross cache": cache.cross_bytes, "Recurrent state": cache.state_bytes}
+    others = {"Indexer": cache.indexer_bytes, "Cross cache": cache.cross_bytes}
     yield from (_headline(label, bytes_text(held)) for label, held in others.items() if held)
+    if cache.state_bytes:
+        yield _headline("Recurrent state", bytes_text(cache.state_bytes), basis=cache.state_basis)
 
 
 def _total(size: Size) -> Rows:

@@ -26,6 +26,7 @@ class CacheSize:
     cross_bytes: int | None = None
     state_elements: int | None = None
     state_bytes: int | None = None
+    state_basis: Basis = Basis.UNKNOWN
 
     @property
     def total_bytes(self) -> int | None:
@@ -65,6 +66,7 @@ def size_cache(
     main = (CacheKind.KV, CacheKind.LATENT)
     per_token = sum(Fraction(cache.entry_elements, cache.tokens_per_entry) for cache in growing if cache.kind in main)
     kv_bytes = held_bytes(dtype, context_tokens, *main)
+    waiting_elements = sum(cache.waiting_elements for cache in growing)
     return attrs.evolve(
         asked,
         basis=Basis.UNKNOWN if kv_bytes is None else Basis.EXACT,
@@ -73,8 +75,9 @@ def size_cache(
         kv_bytes_8bit=held_bytes(FP8, context_tokens, *main),
         indexer_bytes=held_bytes(dtype, context_tokens, CacheKind.INDEXER),
         cross_bytes=held_bytes(dtype, encoded_tokens, CacheKind.CROSS),
-        state_elements=sum(state.elements for state in states),
-        state_bytes=sequences * sum(map(_state_bytes, states)),
+        state_elements=sum(state.elements for state in states) + waiting_elements,
+        state_bytes=sequences * (sum(map(_state_bytes, states)) + FP32.bytes_of(waiting_elements)),
+        state_basis=Basis.ESTIMATED if waiting_elements else Basis.EXACT,
     )
 
 

@@ -43,6 +43,8 @@ class TokenCache:
     span: Span = Span()
     tokens_per_entry: int = 1
     """More than 1 where a history is compressed."""
+    waiting_elements: int = 0
+    """The most that is held for tokens not yet compressed. Engines differ, so it makes the state an estimate."""
 
     @property
     def entry_elements(self) -> int:
