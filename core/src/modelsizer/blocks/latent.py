@@ -1,5 +1,7 @@
 """Latent attention, which caches one compressed vector a token, and the indexer that makes it sparse."""
 
+import attrs
+
 from modelsizer.blocks.module import Module
 from modelsizer.blocks.pattern import layer_kinds
 from modelsizer.config import Config
@@ -36,13 +38,13 @@ def indexer(at: Module, config: Config, *, pooled_tokens: int | None = None) -> 
     at.linear("wk", dim, at.width)
     at.norm("k_norm", width=dim, bias=True)
     at.linear("weights_proj", heads, at.width)
+    keys = TokenCache(layer=at.index, kind=CacheKind.INDEXER, heads=1, key_dim=dim, value_dim=0)
     if pooled_tokens:
         at.tensor("index_kpool_compress_ape", pooled_tokens, dim)
         at.tensor("index_kpool_compress_gate", dim, at.width)
-    group = pooled_tokens or 1
-    at.keep(
-        TokenCache(layer=at.index, kind=CacheKind.INDEXER, heads=1, key_dim=dim, value_dim=0, tokens_per_entry=group)
-    )
+        # Each token waits with its key and its gate.
+        keys = attrs.evolve(keys, tokens_per_entry=pooled_tokens, waiting_elements=pooled_tokens * 2 * dim)
+    at.keep(keys)
 
 
 def indexer_owners(config: Config) -> list[bool]:

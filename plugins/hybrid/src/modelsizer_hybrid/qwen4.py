@@ -64,7 +64,13 @@ def _indexer(at: Module, config: Config) -> None:
     group = config.size("indexer_compress_ratio")
     at.keep(
         TokenCache(
-            layer=at.index, kind=CacheKind.INDEXER, heads=key_heads, key_dim=dim, value_dim=0, tokens_per_entry=group
+            layer=at.index,
+            kind=CacheKind.INDEXER,
+            heads=key_heads,
+            key_dim=dim,
+            value_dim=0,
+            tokens_per_entry=group,
+            waiting_elements=group * key_heads * dim,
         )
     )
 

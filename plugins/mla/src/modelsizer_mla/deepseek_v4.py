@@ -125,7 +125,18 @@ def _compressor(at: Module, kind: CacheKind, dim: int, rate: int, *, groups: int
         at.linear(name, groups * dim, at.width)
     at.tensor("ape", rate, groups * dim)
     at.norm("norm", width=dim)
-    at.keep(TokenCache(layer=at.index, kind=kind, heads=1, key_dim=dim, value_dim=0, tokens_per_entry=rate))
+    waiting = groups * rate * 2 * groups * dim  # both projections of each token in those groups
+    at.keep(
+        TokenCache(
+            layer=at.index,
+            kind=kind,
+            heads=1,
+            key_dim=dim,
+            value_dim=0,
+            tokens_per_entry=rate,
+            waiting_elements=waiting,
+        )
+    )
 
 
 def _merge_streams(at: Module, config: Config) -> None:

@@ -1,7 +1,7 @@
 """GLM-4.7-Flash and GLM-5."""
 
 from modelsizer.plugin import Config, Module, blocks, family
-from modelsizer_mla.layers import latent_layer, with_expert_aliases
+from modelsizer_mla.layers import latent_layer, with_usual_keys
 
 _SHARED = {
     "vocab_size": 154880,
@@ -28,7 +28,7 @@ _SHARED = {
 def glm4_moe_lite(config: Config, model: Module) -> None:
     if "mlp_layer_types" not in config:
         blocks.warn_if_changed(model, config, first_k_dense_replace=1)
-    config = with_expert_aliases(config, model).with_overrides(qk_rope_head_dim="head_dim")
+    config = with_usual_keys(config, model).with_overrides(qk_rope_head_dim="head_dim")
     sparse_layers = blocks.sparse_layers(config.with_values(first_k_dense_replace=1))
     for layer, sparse in zip(blocks.decoder(model, config), sparse_layers, strict=True):
         latent_layer(layer, config, sparse=sparse)
@@ -51,7 +51,7 @@ def glm4_moe_lite(config: Config, model: Module) -> None:
     index_head_dim=128,
 )
 def glm_moe_dsa(config: Config, model: Module) -> None:
-    config = with_expert_aliases(config, model)
+    config = with_usual_keys(config, model)
     sparse, indexed = blocks.sparse_layers(config), blocks.indexer_owners(config)
     for layer in blocks.decoder(model, config):
         latent_layer(layer, config, sparse=sparse[layer.index], indexed=indexed[layer.index])

@@ -17,8 +17,8 @@ def latent_layer(
         blocks.mlp(layer / "mlp", config.size("intermediate_size"), bias=mlp_bias)
 
 
-def with_expert_aliases(config: Config, model: Module) -> Config:
-    """The config, with the other names that transformers takes for the number of experts."""
+def with_usual_keys(config: Config, model: Module) -> Config:
+    """The config, with the other names that transformers takes for the numbers of experts and draft layers."""
     blocks.warn_if_changed(model, config, moe_layer_freq=1)
-    config = config.with_overrides(n_routed_experts="num_experts")
+    config = config.with_overrides(n_routed_experts="num_experts", n_shared_experts="num_shared_experts")
     return config.with_overrides(n_routed_experts="num_local_experts", num_nextn_predict_layers="num_mtp_layers")

@@ -1,4 +1,4 @@
-"""MiniCPM3: latent attention without experts."""
+"""MiniCPM3 and Youtu: latent attention without experts."""
 
 from modelsizer.plugin import Config, Module, blocks, family
 from modelsizer_mla.layers import latent_layer
@@ -21,3 +21,23 @@ def minicpm3(config: Config, model: Module) -> None:
     config = config.with_defaults(v_head_dim=config.size("hidden_size") // config.size("num_attention_heads"))
     for layer in blocks.decoder(model, config):
         latent_layer(layer, config, sparse=False, mlp_bias=config.flag("mlp_bias"))
+
+
+@family(
+    vocab_size=128256,
+    hidden_size=2048,
+    intermediate_size=6144,
+    num_hidden_layers=32,
+    num_attention_heads=16,
+    max_position_embeddings=131072,
+    tie_word_embeddings=True,
+    q_lora_rank=1536,
+    kv_lora_rank=512,
+    qk_nope_head_dim=128,
+    qk_rope_head_dim=64,
+    v_head_dim=128,
+)
+def youtu(config: Config, model: Module) -> None:
+    blocks.warn_if_changed(model, config, mlp_bias=False)
+    for layer in blocks.decoder(model, config):
+        latent_layer(layer, config, sparse=False)

@@ -1,7 +1,7 @@
 """The text model of Mistral Small 4."""
 
 from modelsizer.plugin import Config, Module, blocks, family
-from modelsizer_mla.layers import latent_layer, with_expert_aliases
+from modelsizer_mla.layers import latent_layer, with_usual_keys
 
 
 @family(
@@ -23,6 +23,6 @@ from modelsizer_mla.layers import latent_layer, with_expert_aliases
     num_experts_per_tok=4,
 )
 def mistral4(config: Config, model: Module) -> None:
-    config = with_expert_aliases(config, model)
+    config = with_usual_keys(config, model)
     for layer in blocks.decoder(model, config):
         latent_layer(layer, config, sparse=layer.index >= config.count("first_k_dense_replace"), stacked=True)
