@@ -21,6 +21,7 @@ __all__ = [
     "AccessError",
     "ConfigError",
     "DamagedFileError",
+    "Hardware",
     "ModelSizerError",
     "NetworkError",
     "NotFoundError",
@@ -30,6 +31,7 @@ __all__ = [
     "Size",
     "UnknownError",
     "UsageError",
+    "devices",
     "fit",
     "size",
 ]
@@ -37,14 +39,18 @@ __all__ = [
 # Each function is imported on first use, so that a command pays only for its own.
 _MODULES = {
     "Plan": "values.plan",
+    "Hardware": "values.hardware",
+    "devices": "hardware.probing",
     "Size": "sizing.answer",
     "fit": "planning.fit",
     "size": "sizing.answer",
 }
 
 if TYPE_CHECKING:
+    from modelsizer.hardware.probing import devices
     from modelsizer.planning.fit import fit
     from modelsizer.sizing.answer import Size, size
+    from modelsizer.values.hardware import Hardware
     from modelsizer.values.plan import Plan
 else:
 

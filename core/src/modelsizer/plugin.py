@@ -14,6 +14,8 @@ from modelsizer.errors import (
     UnknownError,
     UsageError,
 )
+from modelsizer.hardware.adapters import Adapter, display_adapters
+from modelsizer.hardware.visibility import visible
 from modelsizer.hookspecs import Resolve, hookimpl
 from modelsizer.units import format_bytes
 from modelsizer.values.basis import Basis
@@ -28,6 +30,7 @@ from modelsizer.values.probe import Run
 from modelsizer.values.weights import Architecture, Gap, Geometry, Part, Role, Split, Tower, Weight
 
 __all__ = [
+    "Adapter",
     "Alternative",
     "Architecture",
     "Backend",
@@ -81,8 +84,10 @@ __all__ = [
     "Weight",
     "Workload",
     "blocks",
+    "display_adapters",
     "family",
     "format_bytes",
     "hookimpl",
     "placeholder_cause",
+    "visible",
 ]

@@ -9,7 +9,7 @@ import typer
 from modelsizer import __version__
 
 # Each is the module `modelsizer.cli.NAME`, with a function `register(app)`.
-COMMANDS = ("size", "fit")
+COMMANDS = ("size", "fit", "devices")
 
 
 def main() -> None:

@@ -55,9 +55,9 @@ class Machine:
                 raise UnknownError(f"{command[0]} failed: {said or f'exit code {code}'}")
             return out.read()
 
-    def read(self, path: str) -> str | None:
+    def read(self, path: str, encoding: str = "utf-8") -> str | None:
         try:
-            return Path(path).read_text(errors="replace")
+            return Path(path).read_text(encoding, errors="replace")
         except OSError:
             return None
 

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import attrs
 
@@ -10,7 +10,7 @@ from modelsizer.errors import ModelSizerError
 from modelsizer.hardware.machine import PROBE_SECONDS, Machine
 from modelsizer.hardware.ram import probe_ram
 from modelsizer.hardware.table import completed
-from modelsizer.registry.claims import Claim, Group
+from modelsizer.registry.claims import Group
 from modelsizer.registry.manager import Registry
 from modelsizer.values.hardware import Device, Hardware, Ram
 
@@ -20,14 +20,14 @@ def devices(*, plugins: Mapping[str, object] | None = None) -> Hardware:
     return probe_hardware(Registry(plugins))
 
 
-def probe_hardware(registry: Registry) -> Hardware:
-    probes = [_Probe(registry, vendor) for vendor in registry.names(Group.PROBES)]
+def probe_hardware(registry: Registry, machine: Callable[[], Machine] = Machine) -> Hardware:
+    probes = [_Probe(registry, vendor, machine()) for vendor in registry.names(Group.PROBES)]
     # Daemon threads, since a call into a wedged driver can be neither interrupted nor waited for.
     threads = [threading.Thread(target=probe.run, daemon=True) for probe in probes]
     deadline = time.monotonic() + PROBE_SECONDS + 0.5
     for thread in threads:
         thread.start()
-    ram = probe_ram(Machine())
+    ram = probe_ram(machine())
     for thread in threads:
         thread.join(max(0.0, deadline - time.monotonic()))
     found = [_within(completed(device), ram) for probe in probes for device in probe.found]
@@ -47,13 +47,13 @@ def sharing_bandwidth(ram: Ram, found: list[Device]) -> Ram:
 class _Probe:
     registry: Registry
     vendor: str
-    machine: Machine = attrs.Factory(Machine)
+    machine: Machine
     found: tuple[Device, ...] = ()
     failure: str | None = "it timed out"
 
     def run(self) -> None:
         try:
-            claims: list[Claim] = self.registry.claimants(Group.PROBES, self.vendor)
+            claims = self.registry.claimants(Group.PROBES, self.vendor)
             self.found = self.registry.first(claims, "device_probe", run=self.machine) or ()
             self.failure = None
         except ModelSizerError as error:

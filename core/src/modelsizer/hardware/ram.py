@@ -1,8 +1,10 @@
 """Host memory, within a container's limits."""
 
+import re
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
+from modelsizer.errors import UnknownError
 from modelsizer.values.hardware import Ram
 from modelsizer.values.probe import Run
 
@@ -21,7 +23,7 @@ def probe_ram(run: Run) -> Ram:
     for limit_bytes, used_bytes in _cgroup_limits(run):
         total_bytes = min(total_bytes, limit_bytes)
         free_bytes = min(free_bytes, max(0, limit_bytes - used_bytes))
-    return Ram(total_bytes=total_bytes, free_bytes=free_bytes)
+    return Ram(total_bytes=total_bytes, free_bytes=free_bytes, bandwidth_gbs=_bandwidth_gbs(run))
 
 
 def _host_memory_bytes(run: Run) -> tuple[int, int]:
@@ -32,6 +34,20 @@ def _host_memory_bytes(run: Run) -> tuple[int, int]:
 
     memory = psutil.virtual_memory()
     return memory.total, memory.available
+
+
+def _bandwidth_gbs(run: Run) -> float | None:
+    """From the firmware's tables, which only root can read. Beyond two modules they do not tell the channels."""
+    try:
+        tables = run("dmidecode", "-t", "16,17") or ""
+    except UnknownError:
+        return None
+    sections = tables.split("\nMemory Device\n")[1:]
+    pattern = r"Data Width: (\d+) bits[\s\S]*Configured (?:Memory|Clock) Speed: ([1-9]\d*)"
+    modules = [found for section in sections if "No Module" not in section and (found := re.search(pattern, section))]
+    if not 1 <= len(modules) <= 2:
+        return None
+    return round(sum(int(module[1]) / 8 * int(module[2]) for module in modules) / 1000, 1)
 
 
 def _cgroup_limits(run: Run) -> Iterator[tuple[int, int]]:

@@ -16,7 +16,7 @@ from modelsizer.values.hardware import Backend, Device, Hardware, Ram, Reserve
 
 MAX_GPUS = 1024
 _COUNTED = re.compile(
-    r"(?P<count>\d{1,4})\s*[x×*]\s*(?P<name>.+)|(?P<named>.+?)\s*(?:\sx|[×*])\s*(?P<times>\d{1,2})", re.I
+    r"(?P<count>\d{1,4})\s*[x×*]\s*(?P<name>.{3,}|\D.)|(?P<named>.+?)\s*(?:\sx|[×*])\s*(?P<times>\d{1,2})", re.I
 )
 
 
@@ -32,7 +32,7 @@ def resolve_hardware(registry: Registry, options: HardwareOptions) -> Hardware:
     elif vram_bytes:
         hardware = _described(vram_bytes, backend)
     else:
-        hardware = _usable(probe_hardware(registry))
+        hardware = _usable(probe_hardware(registry), backend)
 
     devices = _overridden(_counted(list(hardware.devices), count), vram_bytes, backend, options.get("bandwidth"))
     ram = hardware.ram if hardware.ram.total_bytes or ram_bytes is not None else probe_ram(Machine())
@@ -69,19 +69,34 @@ def _described(vram_bytes: int, backend: Backend | None) -> Hardware:
     return Hardware(devices=(Device(name=f"{format_bytes(vram_bytes)} GPU", unified=unified),), ram=ram)
 
 
-def _usable(hardware: Hardware) -> Hardware:
+def _usable(hardware: Hardware, asked_for: Backend | None) -> Hardware:
     """The devices that one run can use together: cards before integrated GPUs, and one backend's."""
-    devices = [device for device in hardware.devices if not device.unified] or list(hardware.devices)
+    cards = [device for device in hardware.devices if not device.unified]
+    # An integrated GPU that only Vulkan drives decodes no faster than the CPU beside it.
+    devices = cards or [device for device in hardware.devices if device.backend is not Backend.VULKAN or asked_for]
     if not devices:
-        return hardware
-    backend = max(devices, key=lambda device: device.total_bytes or 0).backend
-    used = [device for device in devices if device.backend is backend]
+        return attrs.evolve(hardware, devices=())
+    backend = max(devices, key=lambda device: (device.backend is asked_for, device.total_bytes or 0)).backend
+    used = [device for device in devices if device.backend is backend or asked_for is Backend.VULKAN]
     warnings = [f"{device.name} needs another backend, and is left out." for device in devices if device not in used]
     for index, device in enumerate(used):
         if device.free_bytes is None and device.total_bytes:
             warnings.append(f"{device.name} does not tell its free memory, so all of it is taken as free.")
             used[index] = attrs.evolve(device, free_bytes=device.total_bytes)
-    return attrs.evolve(hardware, devices=tuple(used), warnings=(*hardware.warnings, *warnings))
+    return attrs.evolve(
+        hardware,
+        devices=tuple(used),
+        ram=_with_carve_out(hardware.ram, used[0]),
+        warnings=(*hardware.warnings, *warnings),
+    )
+
+
+def _with_carve_out(ram: Ram, device: Device) -> Ram:
+    """The one pool of a unified machine also holds what the firmware hid from the host."""
+    if ram.total_bytes is None or ram.free_bytes is None:
+        return ram
+    free_bytes = ram.free_bytes + min(device.carve_out_bytes, device.free_bytes or 0)
+    return attrs.evolve(ram, total_bytes=ram.total_bytes + device.carve_out_bytes, free_bytes=free_bytes)
 
 
 def _counted(devices: list[Device], count: int | None) -> list[Device]:

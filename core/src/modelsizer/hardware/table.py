@@ -13,29 +13,10 @@ from modelsizer.units import GIB
 from modelsizer.values.hardware import Backend, Device
 
 # Words that name a maker or a product line, never a product.
-_FILLER = frozenset(
-    [
-        "nvidia",
-        "geforce",
-        "tesla",
-        "quadro",
-        "amd",
-        "radeon",
-        "instinct",
-        "intel",
-        "apple",
-        "graphics",
-        "gpu",
-        "generation",
-        "edition",
-        "tm",
-        "r",
-        "data",
-        "center",
-    ]
-)
+_FILLER = {"nvidia", "geforce", "tesla", "amd", "radeon", "instinct", "intel", "apple"}
+_FILLER |= {"graphics", "gpu", "generation", "edition", "tm", "r", "data", "center"}
 # Words that may be left out, where no other card has the name without them.
-_OPTIONAL = frozenset(["rtx", "gtx", "rx", "arc", "pro", "ada", "blackwell", "workstation", "sxm", "pcie", "hbm"])
+_OPTIONAL = {"rtx", "gtx", "rx", "quadro", "arc", "ai", "pro", "ada", "blackwell", "workstation", "sxm", "pcie", "hbm"}
 _SYNONYMS = {"mobile": "laptop", "notebook": "laptop", "s": "super"}
 _MEMORY = re.compile(r"(?<![a-z0-9.])(\d{1,4})\s*(?:gib|gb|g)(?![a-z])")
 _WORD = re.compile(r"[a-z]+|\d+")
@@ -112,6 +93,8 @@ def find_card(typed: str, ram_bytes: int | None = None) -> tuple[Card, str | Non
     sized = [card for card in named if not stated or card.memory_gib == int(stated[1])]
     if not sized:
         raise NotFoundError(f"The table has no {typed!r}, only {_labels(named)}. For a modified card, add --vram.")
+    if len({card.generation for card in sized}) > 1:
+        raise NotFoundError(f"{typed!r} could be the {_labels(sized)}. Name one in full.")
     sized = [card for card in sized if card.unified and card.memory_bytes == ram_bytes] or sized
     others = f"{typed!r} is taken as the {sized[0].label}. Name it in full for the {_labels(sized[1:])}."
     return sized[0], others if sized[1:] else None
@@ -120,18 +103,19 @@ def find_card(typed: str, ram_bytes: int | None = None) -> tuple[Card, str | Non
 def completed(device: Device) -> Device:
     """A probed device with what the table adds. Where several cards could be meant, only what they agree on."""
     found = _matches(device.name) or [card for card in cards() if device.pci_id in card.pci_ids]
-    if device.total_bytes and not device.unified:
-        found = [card for card in found if 0.85 <= device.total_bytes / card.memory_bytes <= 1.05]
+    if device.total_bytes:
+        # Drivers and ECC hold back up to an eighth.
+        sized = [card for card in found if 0.85 <= device.total_bytes / card.memory_bytes <= 1.05]
+        found = sized or (found if device.unified else [])
     if not found:
-        return device
-    is_one_product = len({card.name for card in found}) == 1
+        return attrs.evolve(device, name=device.name or f"GPU {device.pci_id}")
     slowest = min(found, key=lambda card: card.bandwidth_gbs)
     # Cards that share a name or an id differ little in bandwidth; beyond a third, the table cannot tell.
     is_close = max(card.bandwidth_gbs for card in found) <= 1.34 * slowest.bandwidth_gbs
     table_bytes = slowest.device().total_bytes if len(found) == 1 and not device.unified else None
     return attrs.evolve(
         device,
-        name=slowest.name if is_one_product and device.pci_id and device.pci_id in device.name else device.name,
+        name=device.name or " or ".join(dict.fromkeys(card.name for card in found)),
         total_bytes=device.total_bytes or table_bytes,
         bandwidth_gbs=device.bandwidth_gbs or (slowest.bandwidth_gbs if is_close else None),
         generation=device.generation or slowest.generation,
@@ -140,7 +124,8 @@ def completed(device: Device) -> Device:
 
 def _matches(name: str) -> list[Card]:
     """Cards with exactly this name; else those that have it once optional words are left out."""
-    words = _words(name)
+    if not (words := _words(name)):
+        return []
     spelled = [(card, _words(spelling)) for card in cards() for spelling in card.spellings]
     exact = [card for card, own in spelled if own == words]
     needed = [word for word in words if word not in _OPTIONAL]

@@ -19,15 +19,18 @@ class Device:
     """One GPU."""
 
     name: str
+    """A probe that knows only `pci_id` leaves it empty, and the table names it."""
     vendor: str | None = None
     backend: Backend = Backend.CUDA
     total_bytes: int | None = None
-    """What a program can address. Of unified memory, the share that the GPU may use."""
     free_bytes: int | None = None
+    """What a program can take now. Of unified memory, at most the share that the GPU may use."""
     bandwidth_gbs: float | None = None
     """Nominal, in 10^9 bytes a second."""
     unified: bool = False
     """Its memory is the host's RAM, so what either holds is lost to the other."""
+    carve_out_bytes: int = 0
+    """Unified memory that the firmware set aside for it, and the host does not count as RAM."""
     pci_id: str | None = None
     """Vendor and device, such as `1002:73ff`."""
     generation: str | None = None

@@ -16,7 +16,7 @@ class Run(Protocol):
     def __call__(self, *command: str) -> str | None:
         """A command's output, or None if it is not installed. Raises `UnknownError` if it fails or hangs."""
 
-    def read(self, path: str) -> str | None:
+    def read(self, path: str, encoding: str = "utf-8") -> str | None:
         """A file's text, or None if it cannot be read."""
 
     def glob(self, pattern: str) -> list[str]:
