@@ -1,7 +1,15 @@
 """The pieces that families share. Each adds its weights, and any cache it keeps, to the module that it is given."""
 
-from modelsizer.blocks.attention import all_but_every, attend, attention, projection_norms, spans, switched_window
-from modelsizer.blocks.decoder import decoder
+from modelsizer.blocks.attention import (
+    all_but_every,
+    attend,
+    attention,
+    projection_norms,
+    rope_layers,
+    spans,
+    switched_window,
+)
+from modelsizer.blocks.decoder import decoder, outline
 from modelsizer.blocks.draft import draft_layers, draft_stack
 from modelsizer.blocks.feed_forward import experts, mlp, routing, shared_expert, stacked_experts
 from modelsizer.blocks.ignored import warn_if_changed
@@ -9,12 +17,15 @@ from modelsizer.blocks.latent import indexer, indexer_owners, latent_attention
 from modelsizer.blocks.mixture import balancing_bias, mixture, sparse_layers
 from modelsizer.blocks.pattern import layer_kinds, listed_kinds
 from modelsizer.blocks.streams import hyper_connections, stream_mixer
+from modelsizer.blocks.tasks import CLASSIFIERS, classifier, language_head, task
 
 __all__ = [
+    "CLASSIFIERS",
     "all_but_every",
     "attend",
     "attention",
     "balancing_bias",
+    "classifier",
     "decoder",
     "draft_layers",
     "draft_stack",
@@ -22,12 +33,15 @@ __all__ = [
     "hyper_connections",
     "indexer",
     "indexer_owners",
+    "language_head",
     "latent_attention",
     "layer_kinds",
     "listed_kinds",
     "mixture",
     "mlp",
+    "outline",
     "projection_norms",
+    "rope_layers",
     "routing",
     "shared_expert",
     "spans",
@@ -35,5 +49,6 @@ __all__ = [
     "stacked_experts",
     "stream_mixer",
     "switched_window",
+    "task",
     "warn_if_changed",
 ]

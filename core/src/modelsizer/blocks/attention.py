@@ -7,7 +7,7 @@ import attrs
 from modelsizer.blocks.module import Module
 from modelsizer.config import Config
 from modelsizer.errors import UnknownError
-from modelsizer.values.cache import Span, TokenCache
+from modelsizer.values.cache import CacheKind, Span, TokenCache
 from modelsizer.values.weights import Role
 
 FULL = Span()
@@ -42,10 +42,20 @@ class Heads:
         dim = config.optional_size("head_dim") or width // query
         if not dim:
             raise config.error("num_attention_heads", f"must not exceed hidden_size, {width}")
-        rotary_share = config.child("rope_parameters").number(
-            "partial_rotary_factor", config.number("partial_rotary_factor", 1)
-        )
+        rope = config.child("rope_parameters")
+        rope = rope if "partial_rotary_factor" in rope else config
+        rotary_share = rope.number("partial_rotary_factor", 1)
+        if not 0 <= rotary_share <= 1:
+            raise rope.error("partial_rotary_factor", "must be from 0 to 1")
         return cls(query=query, kv=kv, dim=dim, rope_dim=int(dim * rotary_share))
+
+    @classmethod
+    def sharing_width(cls, config: Config, key: str = "num_attention_heads") -> "Heads":
+        """Plain multi-head attention: `key` heads divide `hidden_size`, whatever other keys say."""
+        count, width = config.size(key), config.size("hidden_size")
+        if width % count:
+            raise config.error(key, f"must divide the hidden size, {width}")
+        return cls(query=count, dim=width // count)
 
 
 def attention(
@@ -54,33 +64,40 @@ def attention(
     *,
     names: tuple[str, ...] = ("q_proj", "k_proj", "v_proj", "o_proj"),
     bias: bool = False,
+    key_bias: bool | None = None,
     output_bias: bool | None = None,
     head_norms: bool = False,
     span: Span | None = FULL,
+    kind: CacheKind = CacheKind.KV,
 ) -> None:
     """The four projections and their cache.
 
-    With two `names`, the first is a fused QKV. `output_bias` follows `bias` unless given. `head_norms` adds
-    `q_norm` and `k_norm`, one head wide. A `span` of None keeps no cache, as in an encoder.
+    With two `names`, the first is a fused QKV. `key_bias` and `output_bias` follow `bias` unless given.
+    `head_norms` adds `q_norm` and `k_norm`, one head wide. A `span` of None keeps no cache, as in an encoder.
     """
     *inputs, output = names
+    key_bias = bias if key_bias is None else key_bias
+    output_bias = bias if output_bias is None else output_bias
     rows = {Role.QUERY: heads.query_width, Role.KEY: heads.key_width, Role.VALUE: heads.kv * heads.value_dim}
     if len(inputs) == 1:
         rows = {Role.QKV: sum(rows.values())}
     for name, (role, outputs) in zip(inputs, rows.items(), strict=True):
-        at.linear(name, outputs, at.width, role, bias=bias)
-    output_bias = bias if output_bias is None else output_bias
+        at.linear(name, outputs, at.width, role, bias=key_bias if role is Role.KEY else bias)
     at.linear(output, at.width, heads.query * heads.value_dim, Role.ATTENTION_OUTPUT, bias=output_bias)
     if head_norms:
         at.norm("q_norm", "k_norm", width=heads.dim)
-    attend(at, heads, span)
+    attend(at, heads, span, kind)
 
 
-def attend(at: Module, heads: Heads, span: Span | None = FULL) -> None:
+def attend(at: Module, heads: Heads, span: Span | None = FULL, kind: CacheKind = CacheKind.KV) -> None:
     """The geometry and the cache alone, for attention whose projections are not the usual four."""
     at.geometry(query_heads=heads.query, kv_heads=heads.kv, head_dim=heads.dim, rope_dim=heads.rope_dim)
     if span is not None:
-        at.keep(TokenCache(layer=at.index, heads=heads.kv, key_dim=heads.dim, value_dim=heads.value_dim, span=span))
+        at.keep(
+            TokenCache(
+                layer=at.index, heads=heads.kv, key_dim=heads.dim, value_dim=heads.value_dim, kind=kind, span=span
+            )
+        )
 
 
 def projection_norms(at: Module, heads: Heads) -> None:
@@ -109,6 +126,14 @@ def spans(config: Config, slides: Callable[[int], bool] = lambda index: True) ->
 def all_but_every(period: int) -> Callable[[int], bool]:
     """The usual `slides`: each run of `period` layers ends with a full one."""
     return lambda index: (index + 1) % period != 0
+
+
+def rope_layers(config: Config) -> Callable[[int], bool]:
+    """Whether a layer uses RoPE. In `no_rope_layers`, 1 means that it does, despite the name."""
+    if not config.counts("no_rope_layers"):
+        return all_but_every(config.size("no_rope_layer_interval", 4))
+    marks = config.per_layer("no_rope_layers", config.depth("num_hidden_layers"))
+    return lambda index: marks[index] > 0
 
 
 def switched_window(config: Config) -> Config:

@@ -1,10 +1,14 @@
 """What surrounds a decoder's layers: the embedding, the final norm and the head."""
 
 from modelsizer.blocks.module import Module
+from modelsizer.blocks.tasks import CLASSIFIERS, classifier, language_head, task
 from modelsizer.config import Config
+from modelsizer.errors import UnknownError
 from modelsizer.values.weights import Role
 
 _MAIN_SIZES = ("hidden_size", "num_hidden_layers", "num_attention_heads", "vocab_size")
+_GENERATORS = ("ForCausalLM", "ForConditionalGeneration", "LMHeadModel")
+_BARE = ("Model", "EncoderModel")
 
 
 def decoder(
@@ -13,37 +17,40 @@ def decoder(
     *,
     body: str = "model",
     embedding: str = "embed_tokens",
+    embedding_width: int | None = None,
     layers: str = "layers",
     norm: str | None = "norm",
     norm_bias: bool = False,
     head: str = "lm_head",
     head_bias: bool = False,
 ) -> list[Module]:
-    """Add the outer weights and the geometry, and return the layers to fill. The keywords are checkpoint names."""
-    width, vocabulary = config.size("hidden_size"), config.size("vocab_size")
-    count, tied = config.depth("num_hidden_layers"), config.flag("tie_word_embeddings")
-    model = model.within(width=width)
-    model.geometry(hidden_size=width, layers=count, vocabulary=vocabulary, tied=tied, max_context=_limit(config))
-    _warn_of_defaults(model, config)
+    """Add the outer weights and the geometry, and return the layers to fill. Strings are checkpoint names."""
+    model = outline(model, config)
     trunk = model / body
-    trunk.tensor(f"{embedding}.weight", vocabulary, width, role=Role.EMBEDDING)
+    trunk.tensor(f"{embedding}.weight", config.size("vocab_size"), embedding_width or model.width, role=Role.EMBEDDING)
     if norm is not None:
         trunk.norm(norm, bias=norm_bias)
-    task = _task(config)
-    if task.endswith(("ForSequenceClassification", "ForTokenClassification")):
-        labels = len(config.child("id2label").values) or config.size("num_labels", 2)
-        model.linear("score", labels, width, bias=task.endswith("ForTokenClassification"))
-    elif not task.endswith("Model") or task.endswith("LMHeadModel"):
-        if not tied:
-            model.tensor(f"{head}.weight", vocabulary, width, role=Role.HEAD)
-        if head_bias:
-            model.tensor(f"{head}.bias", vocabulary, role=Role.HEAD)
-    return trunk.layers(layers, count)
+    saved_as = task(model, config, *_GENERATORS, *_BARE, *CLASSIFIERS)
+    if saved_as in _GENERATORS:
+        language_head(model.within(width=embedding_width), config, head, bias=head_bias)
+    classifier(model, config, saved_as, name="score", bias=saved_as != "ForSequenceClassification")
+    return trunk.layers(layers, config.depth("num_hidden_layers"))
 
 
-def _task(config: Config) -> str:
-    """The class that was saved. Embedders and rerankers reuse a decoder without its language head."""
-    return "" if config.path else next(iter(config.texts("architectures")), "")
+def outline(model: Module, config: Config) -> Module:
+    """Set the geometry that the usual keys give, and return the model at its hidden size."""
+    if config.child("per_layer_config").values:
+        raise UnknownError(f"{config.file}: per_layer_config gives layers their own sizes, which this family lacks.")
+    width = config.size("hidden_size")
+    model.geometry(
+        hidden_size=width,
+        layers=config.depth("num_hidden_layers"),
+        vocabulary=config.size("vocab_size"),
+        tied=config.flag("tie_word_embeddings"),
+        max_context=_limit(config),
+    )
+    _warn_of_defaults(model, config)
+    return model.within(width=width)
 
 
 def _limit(config: Config) -> int | None:

@@ -1,0 +1,45 @@
+"""What a model was saved to do. Embedders, rerankers and taggers reuse a body with another head, or with none."""
+
+import re
+
+from modelsizer.blocks.module import Module
+from modelsizer.config import Config
+from modelsizer.values.weights import Role
+
+CLASSIFIERS = ("ForSequenceClassification", "ForTokenClassification", "ForQuestionAnswering", "ForMultipleChoice")
+
+
+def task(model: Module, config: Config, *known: str) -> str:
+    """How the name of the class in `architectures` ends, as `ForMaskedLM` or `Model` do.
+
+    The first of `known` stands in where the config names no class, or is nested in another. A class that ends in
+    none of them gets a warning.
+    """
+    names = () if config.path else config.texts("architectures")
+    if not names:
+        return known[0]
+    ending = re.search(r"For[A-Z].*|(LMHead|Encoder)?Model$", names[0])
+    if ending and ending[0] in known:
+        return ending[0]
+    model.warn(f"{config.file} names the class {names[0]!r}, which may have a head other than the one counted.")
+    return "Model" if names[0].endswith("Model") else known[0]
+
+
+def language_head(model: Module, config: Config, name: str = "lm_head", *, bias: bool = False) -> None:
+    """The layer that scores each token. Tied, it borrows the embedding and has at most a bias."""
+    vocabulary = config.size("vocab_size")
+    if not config.flag("tie_word_embeddings"):
+        model.tensor(f"{name}.weight", vocabulary, model.width, role=Role.HEAD)
+    if bias:
+        model.tensor(f"{name}.bias", vocabulary, role=Role.HEAD)
+
+
+def classifier(model: Module, config: Config, task: str, *, name: str = "classifier", bias: bool = True) -> None:
+    """The last linear layer, if `task` is one of the `CLASSIFIERS`."""
+    if task == "ForQuestionAnswering":
+        model.linear("qa_outputs", 2, model.width, bias=True)  # where the answer starts and ends
+    elif task == "ForMultipleChoice":
+        model.linear(name, 1, model.width, bias=bias)
+    elif task in CLASSIFIERS:
+        labels = len(config.child("id2label").values) or config.size("num_labels", 2)
+        model.linear(name, labels, model.width, bias=bias)
