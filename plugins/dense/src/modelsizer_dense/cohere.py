@@ -1,6 +1,7 @@
 """Cohere's Command models, where attention and the MLP run side by side after one norm."""
 
-from modelsizer.plugin import Config, Heads, Module, blocks, family
+from modelsizer.plugin import Config, Heads, Module, Role, Split, blocks, family
+from modelsizer_dense.llama import llama_decoder
 
 
 @family(
@@ -11,12 +12,16 @@ from modelsizer.plugin import Config, Heads, Module, blocks, family
     num_attention_heads=64,
     max_position_embeddings=8192,
     tie_word_embeddings=True,
-    sliding_window=4096,
 )
-def cohere2(config: Config, model: Module) -> None:
+def cohere(config: Config, model: Module) -> None:
     heads = Heads.from_config(config)
+    for layer in llama_decoder(config, model, norms=("input_layernorm",), bias=config.flag("attention_bias")):
+        if config.flag("use_qk_norm"):
+            layer.tensor("self_attn.q_norm.weight", heads.query, heads.dim, role=Role.NORM, split=Split.OUTPUT)
+            layer.tensor("self_attn.k_norm.weight", heads.kv, heads.dim, role=Role.NORM, split=Split.KV_HEADS)
+
+
+@family(**cohere.defaults, sliding_window=4096)
+def cohere2(config: Config, model: Module) -> None:
     spans = blocks.spans(config, blocks.all_but_every(config.size("sliding_window_pattern", 4)))
-    for layer in blocks.decoder(model, config):
-        layer.norm("input_layernorm")
-        blocks.attention(layer / "self_attn", heads, bias=config.flag("attention_bias"), span=spans[layer.index])
-        blocks.mlp(layer / "mlp", config.size("intermediate_size"))
+    llama_decoder(config, model, norms=("input_layernorm",), spans=spans, bias=config.flag("attention_bias"))

@@ -1,7 +1,7 @@
 """Gemma 1 to 3."""
 
-from modelsizer.plugin import Config, Heads, Module, blocks, family
-from modelsizer_dense.llama import llama
+from modelsizer.plugin import Config, Module, blocks, family
+from modelsizer_dense.llama import llama_decoder
 
 SANDWICH_NORMS = (
     "input_layernorm",
@@ -23,7 +23,7 @@ SANDWICH_NORMS = (
     tie_word_embeddings=True,
 )
 def gemma(config: Config, model: Module) -> None:
-    llama(config.with_values(mlp_bias=False), model)
+    llama_decoder(config, model, bias=config.flag("attention_bias"))
 
 
 @family(
@@ -51,9 +51,5 @@ def gemma3_text(config: Config, model: Module) -> None:
 
 
 def _sandwiched(config: Config, model: Module, *, period: int, head_norms: bool) -> None:
-    heads, spans = Heads.from_config(config), blocks.spans(config, blocks.all_but_every(period))
-    bias = config.flag("attention_bias")
-    for layer in blocks.decoder(model, config):
-        layer.norm(*SANDWICH_NORMS)
-        blocks.attention(layer / "self_attn", heads, bias=bias, head_norms=head_norms, span=spans[layer.index])
-        blocks.mlp(layer / "mlp", config.size("intermediate_size"))
+    spans, bias = blocks.spans(config, blocks.all_but_every(period)), config.flag("attention_bias")
+    llama_decoder(config, model, norms=SANDWICH_NORMS, spans=spans, bias=bias, head_norms=head_norms)

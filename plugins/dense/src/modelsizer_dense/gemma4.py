@@ -48,7 +48,8 @@ def gemma3n_text(config: Config, model: Module) -> None:
     hidden_size_per_layer_input=256,
 )
 def gemma4_text(config: Config, model: Module) -> None:
-    layers, first_shared = blocks.decoder(model, config), _first_shared(config)
+    layers = blocks.decoder(model, config.with_values(per_layer_config=None))
+    first_shared = _first_shared(config)
     for layer, span in zip(layers, _gemma4_spans(config), strict=True):
         is_shared, is_global = layer.index >= first_shared, span.tokens is None
         heads = Heads.from_config(_layer_config(config, layer.index, is_global))
@@ -77,9 +78,10 @@ def _first_shared(config: Config) -> int:
 
 def _gemma4_spans(config: Config) -> list[Span]:
     """The last layer is global whatever `layer_types` says."""
+    window = config.size("sliding_window")
     if config.get("use_bidirectional_attention") == "all":
-        config = config.with_values(sliding_window=config.size("sliding_window") // 2 + 1)
-    return [*blocks.spans(config, blocks.all_but_every(6))[:-1], Span()]
+        window = window // 2 + 1
+    return [*blocks.spans(config.with_values(sliding_window=window), blocks.all_but_every(6))[:-1], Span()]
 
 
 def _layer_config(config: Config, index: int, is_global: bool) -> Config:

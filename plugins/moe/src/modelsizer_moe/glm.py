@@ -1,6 +1,7 @@
-"""GLM-4.5 and its successors."""
+"""GLM-4.5 and its successors, and dots.llm1: ordinary attention with DeepSeek's experts."""
 
-from modelsizer.plugin import Config, Heads, Module, Part, Role, Span, blocks, family
+from modelsizer.plugin import Config, Heads, Module, Role, Span, blocks, family
+from modelsizer_moe.drafts import draft_layers, join_streams
 
 
 @family(
@@ -13,32 +14,56 @@ from modelsizer.plugin import Config, Heads, Module, Part, Role, Span, blocks, f
     max_position_embeddings=131072,
     partial_rotary_factor=0.5,
     moe_intermediate_size=1408,
-    num_local_experts=128,
+    n_routed_experts=128,
     num_experts_per_tok=8,
     n_shared_experts=1,
     first_k_dense_replace=1,
 )
 def glm4_moe(config: Config, model: Module) -> None:
-    config = config.with_aliases(num_local_experts="n_routed_experts", num_nextn_predict_layers="num_mtp_layers")
-    layers = blocks.decoder(model, config)
-    for layer, span in zip(layers, blocks.spans(config), strict=True):
-        _layer(layer, config, span)
-    draft = model.within(width=layers[0].width, part=Part.DRAFT)
-    for layer in draft.layers("model.layers", config.depth("num_nextn_predict_layers", 0, least=0), first=len(layers)):
-        _layer(layer, config, None)
-        layer.norm("enorm", "hnorm", "shared_head.norm")
-        layer.linear("eh_proj", layer.width, 2 * layer.width)
+    for layer, span in zip(blocks.decoder(model, config), blocks.spans(config), strict=True):
+        _glm_layer(layer, config, span)
+    for layer in draft_layers(model, config):
+        _glm_layer(layer, config, None)
+        join_streams(layer)
         layer.tensor("embed_tokens.weight", config.size("vocab_size"), layer.width, role=Role.EMBEDDING)
+        layer.norm("shared_head.norm")
         layer.linear("shared_head.head", config.size("vocab_size"), layer.width, Role.HEAD)
 
 
-def _layer(layer: Module, config: Config, span: Span | None) -> None:
+@family(
+    vocab_size=152064,
+    hidden_size=4608,
+    intermediate_size=10944,
+    num_hidden_layers=62,
+    num_attention_heads=32,
+    num_key_value_heads=32,
+    max_position_embeddings=2048,
+    sliding_window=4096,
+    max_window_layers=62,
+    moe_intermediate_size=1408,
+    first_k_dense_replace=0,
+)
+def dots1(config: Config, model: Module) -> None:
+    heads, bias = Heads.from_config(config), config.flag("attention_bias")
+    spans = blocks.spans(config, lambda index: index >= config.count("max_window_layers"))
+    for layer in blocks.decoder(model, config):
+        layer.norm("input_layernorm", "post_attention_layernorm")
+        blocks.attention(layer / "self_attn", heads, bias=bias, head_norms=True, span=spans[layer.index])
+        _feed_forward(layer / "mlp", config)
+
+
+def _glm_layer(layer: Module, config: Config, span: Span | None) -> None:
     heads, bias, head_norms = Heads.from_config(config), config.flag("attention_bias"), config.flag("use_qk_norm")
     layer.norm("input_layernorm", "post_attention_layernorm")
     blocks.attention(layer / "self_attn", heads, bias=bias, output_bias=False, head_norms=head_norms, span=span)
-    if layer.index < config.count("first_k_dense_replace"):
-        blocks.mlp(layer / "mlp", config.size("intermediate_size"))
-    else:
-        (count, per_token), width = blocks.routing(config, "num_local_experts"), config.size("moe_intermediate_size")
-        blocks.experts(layer / "mlp", width, count=count, per_token=per_token)
-        blocks.shared_expert(layer / "mlp.shared_experts", width * config.count("n_shared_experts"))
+    _feed_forward(layer / "mlp", config)
+
+
+def _feed_forward(at: Module, config: Config) -> None:
+    if at.index < config.count("first_k_dense_replace"):
+        blocks.mlp(at, config.size("intermediate_size"))
+        return
+    count, per_token = blocks.routing(config.with_aliases(n_routed_experts="num_local_experts"), "n_routed_experts")
+    width = config.size("moe_intermediate_size")
+    blocks.experts(at, width, count=count, per_token=per_token)
+    blocks.shared_expert(at / "shared_experts", width * config.count("n_shared_experts"))

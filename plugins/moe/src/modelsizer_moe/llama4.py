@@ -2,7 +2,7 @@
 
 from collections.abc import Container
 
-from modelsizer.plugin import Config, Heads, Module, Role, Span, blocks, family
+from modelsizer.plugin import Config, Heads, Module, Role, blocks, family
 
 
 @family(
@@ -20,7 +20,8 @@ from modelsizer.plugin import Config, Heads, Module, Role, Span, blocks, family
     num_experts_per_tok=1,
 )
 def llama4_text(config: Config, model: Module) -> None:
-    heads, spans, sparse = Heads.from_config(config), _spans(config), _sparse_layers(config)
+    heads, sparse = Heads.from_config(config), _sparse_layers(config)
+    spans = blocks.spans(config.with_values(sliding_window=None), blocks.rope_layers(config))
     for layer in blocks.decoder(model, config):
         layer.norm("input_layernorm", "post_attention_layernorm")
         blocks.attention(layer / "self_attn", heads, bias=config.flag("attention_bias"), span=spans[layer.index])
@@ -28,14 +29,6 @@ def llama4_text(config: Config, model: Module) -> None:
             _experts(layer / "feed_forward", config)
         else:
             blocks.mlp(layer / "feed_forward", config.size("intermediate_size_mlp"))
-
-
-def _spans(config: Config) -> list[Span]:
-    config = config.with_values(sliding_window=None)
-    if not config.counts("no_rope_layers"):
-        return blocks.spans(config, blocks.all_but_every(config.size("no_rope_layer_interval", 4)))
-    uses_rope = config.per_layer("no_rope_layers", config.depth("num_hidden_layers"))  # 1 means RoPE, despite the name
-    return blocks.spans(config, lambda index: uses_rope[index] > 0)
 
 
 def _sparse_layers(config: Config) -> Container[int]:

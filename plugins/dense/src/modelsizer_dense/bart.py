@@ -1,0 +1,114 @@
+"""BART and Whisper. The geometry and the caches are the decoder's; an encoder runs once and keeps nothing."""
+
+from modelsizer.plugin import CacheKind, Config, Heads, Module, Role, Span, blocks, family
+
+PROJECTIONS = ("q_proj", "k_proj", "v_proj", "out_proj")
+POSITION_OFFSET = 2  # fairseq's tables of positions start with rows for padding
+
+_GENERATORS = ("ForConditionalGeneration", "ForCausalLM")
+_SPELLINGS = {"hidden_size": "d_model", "num_hidden_layers": "decoder_layers"}
+
+
+@family(
+    vocab_size=50265,
+    hidden_size=1024,
+    num_hidden_layers=12,
+    encoder_layers=12,
+    encoder_attention_heads=16,
+    decoder_attention_heads=16,
+    encoder_ffn_dim=4096,
+    decoder_ffn_dim=4096,
+    max_position_embeddings=1024,
+    tie_word_embeddings=True,
+    num_labels=3,
+)
+def bart(config: Config, model: Module) -> None:
+    config = _respelled(config)
+    task = blocks.task(model, config, *_GENERATORS, "Model", "ForSequenceClassification", "ForQuestionAnswering")
+    model, tied = blocks.outline(model, config), config.flag("tie_word_embeddings")
+    body = model if task == "Model" else model / "model"
+    _decoder_layers(body / "decoder", config, Span(), key_bias=True)
+    stacks = [body / "decoder"]
+    if task != "ForCausalLM":
+        _encoder_layers(body / "encoder", config, key_bias=True)
+        _tokens(body / "shared", config)
+        stacks.append(body / "encoder")
+    for stack in stacks:
+        _positions(stack, config.size("max_position_embeddings") + POSITION_OFFSET)
+        stack.norm("layernorm_embedding", bias=True)
+        if task == "ForCausalLM" or not tied:
+            _tokens(stack / "embed_tokens", config)
+    if task in _GENERATORS:
+        blocks.language_head(model, config)
+    if task == "ForSequenceClassification":
+        model.linear("classification_head.dense", model.width, model.width, bias=True)
+    blocks.classifier(model, config, task, name="classification_head.out_proj")
+
+
+@family(
+    vocab_size=51865,
+    hidden_size=384,
+    num_hidden_layers=4,
+    encoder_layers=4,
+    encoder_attention_heads=6,
+    decoder_attention_heads=6,
+    encoder_ffn_dim=1536,
+    decoder_ffn_dim=1536,
+    num_mel_bins=80,
+    max_source_positions=1500,
+    max_position_embeddings=448,
+    tie_word_embeddings=True,
+)
+def whisper(config: Config, model: Module) -> None:
+    config = _respelled(config).with_aliases(max_position_embeddings="max_target_positions")
+    task = blocks.task(model, config, *_GENERATORS, "Model")
+    model, frames = blocks.outline(model, config), config.size("max_source_positions")
+    body = model if task == "Model" else model / "model"
+    _decoder_layers(body / "decoder", config, Span(tokens=frames), key_bias=False)  # audio is padded to 30 seconds
+    _tokens(body / "decoder.embed_tokens", config)
+    _positions(body / "decoder", config.size("max_position_embeddings"))
+    body.norm("decoder.layer_norm", bias=True)
+    if task != "ForCausalLM":
+        body.convolution("encoder.conv1", body.width, config.size("num_mel_bins"), 3, bias=True)
+        body.convolution("encoder.conv2", body.width, body.width, 3, bias=True)
+        _encoder_layers(body / "encoder", config, key_bias=False)
+        _positions(body / "encoder", frames)
+        body.norm("encoder.layer_norm", bias=True)
+    if task in _GENERATORS:
+        blocks.language_head(model, config, "proj_out")
+
+
+def _respelled(config: Config) -> Config:
+    """These files' own `num_hidden_layers` counts the encoder's layers."""
+    return config.with_values(num_hidden_layers=None).with_aliases(**_SPELLINGS)
+
+
+def _encoder_layers(encoder: Module, config: Config, *, key_bias: bool) -> None:
+    heads = Heads.sharing_width(config, "encoder_attention_heads")
+    for layer in encoder.layers("layers", config.depth("encoder_layers")):
+        _layer(layer, heads, config.size("encoder_ffn_dim"), None, key_bias)
+
+
+def _decoder_layers(decoder: Module, config: Config, encoded: Span, *, key_bias: bool) -> None:
+    heads = Heads.sharing_width(config, "decoder_attention_heads")
+    for layer in decoder.layers("layers", config.depth("num_hidden_layers")):
+        _layer(layer, heads, config.size("decoder_ffn_dim"), Span(), key_bias)
+        layer.norm("encoder_attn_layer_norm", bias=True)
+        cross = layer / "encoder_attn"
+        blocks.attention(
+            cross, heads, names=PROJECTIONS, bias=True, key_bias=key_bias, span=encoded, kind=CacheKind.CROSS
+        )
+
+
+def _layer(layer: Module, heads: Heads, mlp_width: int, span: Span | None, key_bias: bool) -> None:
+    layer.norm("self_attn_layer_norm", "final_layer_norm", bias=True)
+    blocks.attention(layer / "self_attn", heads, names=PROJECTIONS, bias=True, key_bias=key_bias, span=span)
+    blocks.mlp(layer, mlp_width, names=("fc1", "fc2"), bias=True)
+
+
+def _tokens(at: Module, config: Config) -> None:
+    at.tensor("weight", config.size("vocab_size"), at.width, role=Role.EMBEDDING)
+
+
+def _positions(stack: Module, count: int) -> None:
+    stack.tensor("embed_positions.weight", count, stack.width, role=Role.POSITION_EMBEDDING)

@@ -1,0 +1,87 @@
+"""Tencent's Hunyuan-A13B and Hy3."""
+
+from modelsizer.plugin import Config, Heads, Module, Span, UnknownError, blocks, family
+from modelsizer_moe.drafts import draft_layers, join_streams
+from modelsizer_moe.publisher_keys import sparse_layers, warn_of_conflicts
+
+
+@family(
+    vocab_size=290943,
+    hidden_size=4096,
+    intermediate_size=11008,
+    num_hidden_layers=32,
+    num_attention_heads=32,
+    max_position_embeddings=2048,
+    num_experts=1,
+    moe_topk=1,
+)
+def hunyuan_v1_moe(config: Config, model: Module) -> None:
+    config = config.with_aliases(
+        head_dim="attention_head_dim", num_experts="num_local_experts", moe_topk="num_experts_per_tok"
+    )
+    for key in ("use_cla", "use_mla"):
+        if config.flag(key):
+            raise UnknownError(f"{config.file}: {key} asks for attention that only the model's own code builds.")
+    heads, spans, width = Heads.from_config(config), blocks.spans(config), config.size("intermediate_size")
+    warn_of_conflicts(
+        model, config, moe_intermediate_size=width, num_shared_expert=1, use_mixed_mlp_moe=True, moe_layer_num_skipped=0
+    )
+    layers = blocks.decoder(model, config)
+    counts, choices = config.per_layer("num_experts", len(layers)), config.per_layer("moe_topk", len(layers))
+    for layer, count, chosen in zip(layers, counts, choices, strict=True):
+        layer.norm("input_layernorm", "post_attention_layernorm")
+        blocks.attention(layer / "self_attn", heads, bias=config.flag("attention_bias"), span=spans[layer.index])
+        layer.norm("self_attn.query_layernorm", "self_attn.key_layernorm", width=heads.dim)
+        count, per_token = blocks.routing(
+            config.with_values(num_experts=count, moe_topk=chosen), "num_experts", "moe_topk"
+        )
+        blocks.experts(layer / "mlp", width, count=count, per_token=per_token, router="gate.wg")
+        blocks.shared_expert(layer / "mlp.shared_mlp", width)
+
+
+@family(**hunyuan_v1_moe.defaults)
+def hunyuan(config: Config, model: Module) -> None:
+    """The type of the first releases, which the dense models had too."""
+    if config.get("num_experts") == 1:
+        raise UnknownError(f"{config.file} has no experts. If the model is dense, its model_type is hunyuan_v1_dense.")
+    hunyuan_v1_moe(config, model)
+
+
+@family(
+    vocab_size=120832,
+    hidden_size=4096,
+    intermediate_size=13312,
+    num_hidden_layers=80,
+    num_attention_heads=64,
+    num_key_value_heads=8,
+    head_dim=128,
+    max_position_embeddings=131072,
+    moe_intermediate_size=1536,
+    num_experts=192,
+    num_experts_per_tok=8,
+    num_shared_experts=1,
+    first_k_dense_replace=1,
+)
+def hy_v3(config: Config, model: Module) -> None:
+    sparse = sparse_layers(config, lambda index: index >= config.count("first_k_dense_replace"))
+    for layer, span in zip(blocks.decoder(model, config), blocks.spans(config), strict=True):
+        _hy_layer(layer, config, span, is_sparse=sparse[layer.index])
+    for layer in draft_layers(model, config):
+        _hy_layer(layer, config, None, is_sparse=True)
+        join_streams(layer)
+        layer.norm("final_layernorm")
+
+
+def _hy_layer(layer: Module, config: Config, span: Span | None, *, is_sparse: bool) -> None:
+    heads, mlp_bias = Heads.from_config(config), config.flag("mlp_bias")
+    layer.norm("input_layernorm", "post_attention_layernorm")
+    blocks.attention(layer / "self_attn", heads, bias=config.flag("attention_bias"), head_norms=True, span=span)
+    if not is_sparse:
+        blocks.mlp(layer / "mlp", config.size("intermediate_size"), bias=mlp_bias)
+        return
+    count, per_token = blocks.routing(config.with_aliases(num_experts="num_local_experts"), "num_experts")
+    width = config.size("moe_intermediate_size")
+    blocks.experts(layer / "mlp", width, count=count, per_token=per_token, router="router.gate")
+    # With no shared experts, transformers builds one as wide as a dense layer's MLP.
+    shared_width = width * config.count("num_shared_experts") or config.size("intermediate_size")
+    blocks.shared_expert(layer / "mlp.shared_mlp", shared_width, bias=mlp_bias)
