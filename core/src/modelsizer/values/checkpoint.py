@@ -7,6 +7,7 @@ import attrs
 
 from modelsizer.config import Config
 from modelsizer.values.basis import Basis
+from modelsizer.values.cache import Caches
 from modelsizer.values.weights import Weight
 
 
@@ -44,6 +45,10 @@ class Checkpoint:
     """Of the separate file that holds the towers, if the format has one."""
     config: Config | None = None
     """Set by a format that describes its own model. It takes the place of config.json."""
+    engine_caches: Caches | None = None
+    """What the format's own engine keeps for each layer, which may be more than the architecture needs."""
+    engine_basis: Basis = Basis.UNKNOWN
+    """Estimated where that engine's rule for the architecture is not confirmed."""
     warnings: tuple[str, ...] = ()
 
     @property
