@@ -9,7 +9,7 @@ from modelsizer.blocks.attention import (
     spans,
     switched_window,
 )
-from modelsizer.blocks.decoder import decoder, outline
+from modelsizer.blocks.decoder import context_limit, decoder, outline
 from modelsizer.blocks.draft import draft_layers, draft_stack
 from modelsizer.blocks.feed_forward import experts, mlp, routing, shared_expert, stacked_experts
 from modelsizer.blocks.ignored import warn_if_changed
@@ -26,6 +26,7 @@ __all__ = [
     "attention",
     "balancing_bias",
     "classifier",
+    "context_limit",
     "decoder",
     "draft_layers",
     "draft_stack",

@@ -47,13 +47,13 @@ def outline(model: Module, config: Config) -> Module:
         layers=config.depth("num_hidden_layers"),
         vocabulary=config.size("vocab_size"),
         tied=config.flag("tie_word_embeddings"),
-        max_context=_limit(config),
+        max_context=context_limit(config),
     )
     _warn_of_defaults(model, config)
     return model.within(width=width)
 
 
-def _limit(config: Config) -> int | None:
+def context_limit(config: Config) -> int | None:
     """The stated limit, unless YaRN stretches an original length beyond it."""
     limit = config.optional_size("max_position_embeddings")
     rope = config.child("rope_scaling" if "rope_scaling" in config else "rope_parameters")

@@ -47,6 +47,6 @@ def count_parameters(model: Model) -> Parameters:
         other=by_part[Part.OTHER],
         routed_experts=None if Part.TEXT in missing else routed,
         active=sum(weight.active_elements for weight in counted) if is_whole else None,
-        draft=None if Part.TEXT in missing else by_part[Part.DRAFT],
+        draft=None if Part.TEXT in missing or architecture.omits_draft else by_part[Part.DRAFT],
         basis=architecture.basis if is_whole else Basis.UNKNOWN,
     )

@@ -175,4 +175,6 @@ class Architecture:
     geometry: Geometry = Geometry()
     basis: Basis = Basis.EXACT
     gaps: tuple[Gap, ...] = ()
+    omits_draft: bool = False
+    """The model has draft layers that are not listed. Unlike a gap, that leaves every other figure known."""
     warnings: tuple[str, ...] = ()
