@@ -3,15 +3,19 @@
 import json
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
 from modelsizer.errors import ConfigError, UnknownError
 
+if TYPE_CHECKING:
+    from modelsizer.values.files import File
+
 MAX_SIZE = 1 << 40
 MAX_LAYERS = 4096  # the deepest published models have a few hundred
-MAX_JSON_BYTES = 256 << 20  # DeepSeek-V3's index, among the largest, has 9 MB
+MAX_CONFIG_BYTES = 32 << 20  # a config that lists every quantized module has a few MB
+_FIRST_READ_BYTES = 16 << 20  # enough that one request brings all but the rarest index
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -40,6 +44,14 @@ class Config:
         if not isinstance(values, dict):
             raise ConfigError(f"{file}: it holds no JSON object. Use the file as the model's publisher saved it.")
         return cls(values, file)
+
+    @classmethod
+    def read(cls, file: "File", limit_bytes: int = MAX_CONFIG_BYTES) -> "Config":
+        """Parse a whole file, unless it is larger than the limit."""
+        data = file.read(0, _FIRST_READ_BYTES)
+        if file.size_bytes > limit_bytes:
+            raise ConfigError(f"{file.label}: it is over the limit of {limit_bytes >> 20} MiB. Check the file.")
+        return cls.parse(data if len(data) == file.size_bytes else file.read(0, file.size_bytes), file.label)
 
     def __contains__(self, key: str) -> bool:
         """Whether the file itself gives the key a value other than null."""

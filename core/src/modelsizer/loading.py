@@ -1,19 +1,28 @@
 """From a MODEL argument to a `Model`: its files, its headers and what the plugins make of them."""
 
 import os
+import posixpath
 
-from modelsizer.config import MAX_JSON_BYTES, Config
+import attrs
+
+from modelsizer.config import Config
 from modelsizer.describing import Describer
-from modelsizer.errors import UsageError
+from modelsizer.errors import ConfigError, NotFoundError, UnknownError, UsageError
 from modelsizer.options import SourceOptions
-from modelsizer.registry.claims import Group
 from modelsizer.registry.manager import Registry
 from modelsizer.sources import open_source
+from modelsizer.sources.checkpoints import PIPELINE_INDEX, adapter_note, named_config, read_checkpoint
+from modelsizer.sources.pickles import PICKLE_FORMAT, spread_over
+from modelsizer.sources.source import Source
 from modelsizer.storing import predict_checkpoint
 from modelsizer.values.checkpoint import Checkpoint, Scheme
-from modelsizer.values.files import Files
 from modelsizer.values.media import Processor
 from modelsizer.values.model import Description, Model
+
+CONFIG = "config.json"
+# ModelOpt, AutoGPTQ and the first AutoAWQ may state their quantization only here.
+_SIDE_CONFIGS = ("hf_quant_config.json", "quantize_config.json", "quant_config.json")
+_GENERAL, _IMAGE, _VIDEO = "processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json"
 
 
 class Loader:
@@ -26,55 +35,92 @@ class Loader:
         self.registry = Registry(options.get("plugins"), options.get("plugin"))
 
     def load(self, model: str | os.PathLike[str]) -> Model:
-        files = open_source(os.fspath(model), self.options)
-        named = files.origin.file or ""
-        is_config = named.endswith(".json") and not named.endswith(".index.json")
-        checkpoint = None if is_config else self._read_checkpoint(files)
-        config = (checkpoint and checkpoint.config) or _read_json(files, named if is_config else "config.json")
-        description = Description(unknown=(f"{files.origin.name} has no config.json, which describes the layers.",))
-        if config is not None:
-            trusted = files.origin if self.options.get("trust_remote_code") else None
-            description = Describer(self.registry, trusted)(config)
-        return Model(
-            origin=files.origin,
-            config=config,
-            side_configs={name: side for name in ["hf_quant_config.json"] if (side := _read_json(files, name))},
-            processor=_read_processor(files),
-            checkpoint=checkpoint,
-            architecture=description.architecture,
-            caches=description.caches,
-            unknown=description.unknown,
-            warnings=(
-                *(checkpoint.warnings if checkpoint else ()),
-                *(description.architecture.warnings if description.architecture else ()),
-            ),
+        source = open_source(os.fspath(model), self.options)
+        source.prefetch(
+            posixpath.join(source.home, name) for name in (CONFIG, *_SIDE_CONFIGS, _GENERAL, _IMAGE, _VIDEO)
         )
+        if config_name := named_config(source):
+            return self._described(_with_side_files(source, source.home, Config.read(source.open(config_name))))
+        try:
+            checkpoint = read_checkpoint(source, self.registry)
+        except UnknownError as error:
+            if source.origin.file or posixpath.join(source.home, CONFIG) not in source:
+                raise
+            stored = _stored_model(source, None)
+            return self._described(attrs.evolve(stored, warnings=(*stored.warnings, str(error))))
+        return self._described(_stored_model(source, checkpoint))
 
     def quantize(self, model: Model, scheme: Scheme) -> Checkpoint:
         return predict_checkpoint(self.registry, model, scheme)
 
-    def _read_checkpoint(self, files: Files) -> Checkpoint | None:
-        formats = self.registry.names(Group.FORMATS)
-        claims = [claim for name in reversed(formats) for claim in self.registry.claimants(Group.FORMATS, name)]
-        checkpoint: Checkpoint | None = self.registry.first(claims, "read_checkpoint", files=files)
-        return checkpoint
+    def _described(self, model: Model) -> Model:
+        description = Description(unknown=model.unknown)
+        if model.config is not None:
+            trusted = model.origin if self.options.get("trust_remote_code") else None
+            description = Describer(self.registry, trusted)(model.config)
+        architecture, checkpoint = description.architecture, model.checkpoint
+        if architecture and checkpoint and checkpoint.format == PICKLE_FORMAT:
+            checkpoint = spread_over(architecture, checkpoint)
+        return attrs.evolve(
+            model,
+            checkpoint=checkpoint,
+            architecture=architecture,
+            caches=description.caches,
+            unknown=description.unknown,
+            warnings=(
+                *model.warnings,
+                *(checkpoint.warnings if checkpoint else ()),
+                *(architecture.warnings if architecture else ()),
+            ),
+        )
 
 
-def _read_json(files: Files, name: str) -> Config | None:
-    if name not in files.names:
-        return None
-    file = files.open(name)
-    return Config.parse(file.read(0, min(file.size_bytes, MAX_JSON_BYTES)), file.label)
+def _stored_model(source: Source, checkpoint: Checkpoint | None) -> Model:
+    """The weights with the config that describes them, or else the reason why none does."""
+    origin, folder = source.origin, source.home
+    if checkpoint is not None:
+        if checkpoint.missing_files:
+            label = source.label(checkpoint.missing_files[0])
+            raise NotFoundError(f"{label}: this shard is missing. Download the rest, or name the config alone.")
+        if checkpoint.config is not None:
+            return Model(origin=origin, config=checkpoint.config, checkpoint=checkpoint)
+        if note := adapter_note(source, checkpoint):
+            return Model(origin=origin, checkpoint=checkpoint, unknown=(note,))
+        own = posixpath.commonpath([posixpath.dirname(name) for name in checkpoint.files] or [""])
+        folder = own if posixpath.join(own, CONFIG) in source else folder
+    if config := source.json(folder, CONFIG):
+        return attrs.evolve(_with_side_files(source, folder, config), checkpoint=checkpoint)
+    if checkpoint is None:
+        raise _no_model(source)
+    is_pipeline = posixpath.join(folder, PIPELINE_INDEX) in source
+    why = "is a pipeline, so no one config describes its layers" if is_pipeline else f"has no {CONFIG} to describe it"
+    return Model(origin=origin, checkpoint=checkpoint, unknown=(f"{origin.name} {why}.",))
 
 
-def _read_processor(files: Files) -> Processor:
-    general = _read_json(files, "processor_config.json")
+def _no_model(source: Source) -> NotFoundError:
+    below = [posixpath.dirname(name) for name in source.names if posixpath.basename(name) == CONFIG]
+    advice = f"Name a folder in it, such as {source.label(below[0])}." if below else "Name a model's own folder."
+    return NotFoundError(f"{source.origin.name} has neither a {CONFIG} nor weights in a known format. {advice}")
+
+
+def _with_side_files(source: Source, folder: str, config: Config) -> Model:
+    """A broken quantization file is an error, as the bytes hang on it. A broken processor file spoils less."""
+    sides = {name: side for name in _SIDE_CONFIGS if (side := source.json(folder, name))}
+    model = Model(origin=source.origin, config=config, side_configs=sides)
+    try:
+        return attrs.evolve(model, processor=_read_processor(source, folder))
+    except ConfigError as error:
+        if "vision_config" in config:
+            raise
+        return attrs.evolve(model, warnings=(str(error),))
+
+
+def _read_processor(source: Source, folder: str) -> Processor:
+    general = source.json(folder, _GENERAL)
 
     def section(key: str, name: str) -> Config | None:
-        return general.child(key) if general and key in general else _read_json(files, name)
+        return general.child(key) if general and key in general else source.json(folder, name)
 
     return Processor(
-        general=general,
-        image=section("image_processor", "preprocessor_config.json"),
-        video=section("video_processor", "video_preprocessor_config.json"),
+        general=general, image=section("image_processor", _IMAGE), video=section("video_processor", _VIDEO)
     )

@@ -1,15 +1,20 @@
-"""A folder on this machine."""
+"""Files on this machine."""
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
 
 import attrs
 
-from modelsizer.errors import NotFoundError
+from modelsizer.errors import AccessError, NotFoundError
+from modelsizer.sources.settings import Settings
+from modelsizer.sources.snapshots import find_snapshot
+from modelsizer.sources.source import Source
 from modelsizer.values.model import Origin
 
-T = TypeVar("T")
+MAX_DEPTH = 3  # a pipeline's components and a repository's quants lie one or two folders down
+MAX_ENTRIES = 100_000
 
 
 @attrs.frozen
@@ -22,25 +27,79 @@ class LocalFile:
 
     @property
     def size_bytes(self) -> int:
-        return self.path.stat().st_size
+        with explained(self.path):
+            return self.path.stat().st_size
 
     def read(self, start: int, length: int) -> bytes:
-        with self.path.open("rb") as stream:
+        length = min(length, self.size_bytes - start)
+        if length <= 0:
+            return b""
+        with explained(self.path), self.path.open("rb") as stream:
             stream.seek(start)
             return stream.read(length)
 
 
-class LocalFiles:
-    def __init__(self, origin: Origin) -> None:
-        self.origin = origin
-        self._folder = Path(origin.folder or ".")
-        self.names = sorted(path.name for path in self._folder.iterdir() if path.is_file())
+class LocalFiles(Source):
+    def label(self, name: str) -> str:
+        return str(Path(self.origin.folder or "", name))
 
-    def open(self, name: str) -> LocalFile:
-        path = self._folder / name
-        if not path.is_file():
-            raise NotFoundError(f"{path}: the file is missing. Download it.")
-        return LocalFile(path)
+    def _open(self, name: str) -> LocalFile:
+        return LocalFile(Path(self.label(name)))
 
-    def map(self, parse: Callable[[str], T], names: Sequence[str]) -> list[T]:
-        return [parse(name) for name in names]
+
+def open_path(model: str, path: Path, variant: str | None, settings: Settings) -> LocalFiles:
+    with explained(path):
+        path.stat()
+        if path.is_file():
+            origin = Origin(name=model, folder=str(path.parent), file=path.name, variant=variant)
+            return LocalFiles(origin, {path.name, *_neighbours(path)}, settings)
+        if not path.is_dir():
+            raise AccessError(f"{path} is a pipe or a device. Save its content to a file, and name that.")
+        folder = find_snapshot(path, settings.revision) or path
+        return LocalFiles(Origin(name=model, folder=str(folder), variant=variant), list_files(folder), settings)
+
+
+def list_files(folder: Path, depth: int = MAX_DEPTH) -> list[str]:
+    """Breadth first, so that a limit cuts off only what is deepest. Hidden entries and link loops are left out."""
+    names: list[str] = []
+    level, seen = [""], {folder.resolve()}
+    for _ in range(depth + 1):
+        entries = [(prefix + entry.name, entry) for prefix in level for entry in _visible(folder, prefix)]
+        level = []
+        for name, entry in entries:
+            if not os.path.isdir(entry):  # noqa: PTH112 (unlike pathlib's, it never raises)
+                names.append(name)
+            elif (real := Path(entry).resolve()) not in seen:
+                seen.add(real)
+                level.append(f"{name}/")
+        if len(names) + len(level) > MAX_ENTRIES:
+            break
+    return names
+
+
+@contextmanager
+def explained(path: Path) -> Iterator[None]:
+    """Turn the system's errors about a path into ours."""
+    try:
+        yield
+    except FileNotFoundError as error:
+        cause = "it links to a file that is missing" if path.is_symlink() else "the file is missing"
+        raise NotFoundError(f"{path}: {cause}. Download it again.") from error
+    except OSError as error:
+        raise AccessError(f"{path}: it cannot be read ({error.strerror}). Check its permissions and disk.") from error
+
+
+def _neighbours(file: Path) -> list[str]:
+    with suppress(PermissionError):
+        return list_files(file.parent, depth=0)
+    return []
+
+
+def _visible(folder: Path, prefix: str) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder / prefix) as entries:
+            return sorted((entry for entry in entries if not entry.name.startswith(".")), key=lambda entry: entry.name)
+    except PermissionError:
+        if prefix:  # such as lost+found, which says nothing about the model
+            return []
+        raise

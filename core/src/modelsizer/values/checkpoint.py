@@ -1,6 +1,6 @@
 """What is on disk, or would be."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import attrs
@@ -21,7 +21,7 @@ class StoredTensor:
     bytes: int
     file: str
     parameters: int
-    """The logical weights in it: unpacked, and 0 for scales and zero points."""
+    """The logical weights in it: unpacked, and 0 for scales, zero points, buffers and the copy of a tied head."""
     weight: Weight | None = None
     """In a predicted checkpoint, the weight that it stores. `bytes` and `parameters` then cover all its copies."""
 
@@ -36,6 +36,8 @@ class Checkpoint:
     files: tuple[str, ...] = ()
     """Empty if it is predicted."""
     ignored_files: tuple[str, ...] = ()
+    missing_files: tuple[str, ...] = ()
+    """The rest of the set, if one part was named that stands alone. Its tensors can be listed, but not sized."""
     metadata: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
     variant: str | None = None
     """Its quant or weight variant: `Q4_K_M`, `fp16`."""
@@ -49,6 +51,8 @@ class Checkpoint:
     """What the format's own engine keeps for each layer, which may be more than the architecture needs."""
     engine_basis: Basis = Basis.UNKNOWN
     """Estimated where that engine's rule for the architecture is not confirmed."""
+    verify: Callable[[str], Iterable[str]] | None = None
+    """Opens the local file at a path with the format's own library, and gives the names of its tensors."""
     warnings: tuple[str, ...] = ()
 
     @property

@@ -13,7 +13,7 @@ from modelsizer.values.weights import Architecture, Geometry
 
 @attrs.frozen(kw_only=True)
 class Origin:
-    """Where a model's files are: in a local folder or in a Hub repository."""
+    """Where a model's files are: in a local folder, in a Hub repository, or in a downloaded copy of one."""
 
     name: str
     """The MODEL argument, as typed."""
@@ -21,10 +21,16 @@ class Origin:
     repo_id: str | None = None
     revision: str | None = None
     """The commit that was read."""
+    asked_revision: str | None = None
+    """The branch, tag or commit that the user named, unless it is the default."""
+    subfolder: str | None = None
+    """The folder of the repository that the argument named. File names stay relative to the repository."""
     file: str | None = None
     """The one file that the argument named, within the folder or repository."""
     variant: str | None = None
     """The `:VARIANT` that the argument named."""
+    projector: str | None = None
+    """The file that holds the towers, where the source says so and file names do not."""
 
 
 @attrs.frozen(kw_only=True, eq=False)

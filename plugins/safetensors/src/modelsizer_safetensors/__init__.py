@@ -8,7 +8,9 @@ from modelsizer.plugin import Checkpoint, Files, Model, Scheme, hookimpl
 
 @hookimpl
 def read_checkpoint(files: Files) -> Checkpoint | None:
-    return None
+    from modelsizer_safetensors.reading.checkpoint import read
+
+    return read(files)
 
 
 @hookimpl

@@ -1,0 +1,81 @@
+"""The files of a repository, and the commit that a revision stands for."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import quote, urljoin
+
+import attrs
+
+from modelsizer.errors import NetworkError
+from modelsizer.sources.argument import DEFAULT_BRANCH
+from modelsizer.sources.cache import Cache
+from modelsizer.sources.transport import Transport
+
+# Past this many files the model's summary may be incomplete, and huggingface_hub also turns to the tree.
+RELIABLE_SUMMARY_FILES = 1000
+MAX_PAGES = 200
+MAX_PAGE_BYTES = 64 << 20
+_COMMIT = re.compile(r"[0-9a-f]{7,64}")
+_NEXT_PAGE = re.compile(r'<([^>]+)>;\s*rel="next"')
+
+
+@attrs.frozen(kw_only=True)
+class Listing:
+    commit: str
+    sizes: Mapping[str, int | None]
+    """Bytes by file name. A mirror may leave them out."""
+
+
+def cached_listing(cache: Cache, revision: str | None) -> Listing | None:
+    data = cache.get("listing", revision or DEFAULT_BRANCH)
+    return None if data is None else Listing(**json.loads(data))
+
+
+def fetch_listing(transport: Transport, cache: Cache, repo_id: str, revision: str | None) -> Listing:
+    revision = revision or DEFAULT_BRANCH
+    label = repo_id if revision == DEFAULT_BRANCH else f"{repo_id}@{revision}"
+    try:
+        listing = _fetch(transport, f"{transport.endpoint}/api/models/{repo_id}", revision, label)
+    except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
+        raise NetworkError(
+            f"{label}: {transport.endpoint} did not answer with a list of files. "
+            "Check the address, and whether this network wants you to sign in first."
+        ) from error
+    for key in (revision, listing.commit):
+        cache.put(json.dumps(attrs.asdict(listing)).encode(), "listing", key)
+    return listing
+
+
+def _fetch(transport: Transport, api_url: str, revision: str, label: str) -> Listing:
+    url = f"{api_url}/revision/{quote(revision, safe='')}?blobs=true"
+    summary = json.loads(transport.get(url, label, MAX_PAGE_BYTES).data)
+    commit, files = summary["sha"], summary.get("siblings")
+    if not _COMMIT.fullmatch(commit):
+        raise ValueError("not a commit id")
+    if files is not None and len(files) < RELIABLE_SUMMARY_FILES:
+        sizes = {file["rfilename"]: file.get("size") for file in files}
+    else:
+        entries = _pages(transport, f"{api_url}/tree/{commit}?recursive=true", label)
+        sizes = {entry["path"]: entry.get("size") for entry in entries if entry["type"] == "file"}
+    return Listing(
+        commit=commit,
+        sizes={name: size if isinstance(size, int) else None for name, size in sizes.items() if _is_visible(name)},
+    )
+
+
+def _pages(transport: Transport, url: str, label: str) -> Iterator[Any]:
+    for _ in range(MAX_PAGES):
+        reply = transport.get(url, label, MAX_PAGE_BYTES)
+        yield from json.loads(reply.data)
+        following = _NEXT_PAGE.search(reply.link)
+        if following is None:
+            return
+        url = urljoin(url, following[1])
+    raise NetworkError(f"{label}: its list of files has more than {MAX_PAGES} pages. Download the model's own folder.")
+
+
+def _is_visible(name: str) -> bool:
+    """As in a local folder. This also keeps out names that lead outside the repository."""
+    return all(step and not step.startswith(".") for step in name.split("/"))

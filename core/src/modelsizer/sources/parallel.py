@@ -1,0 +1,44 @@
+"""Threads that do not hold up the exit. concurrent.futures waits for its own, so Ctrl-C would sit out a stall."""
+
+from collections.abc import Callable, Iterator, Sequence
+from queue import SimpleQueue
+from threading import Event, Thread, local
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_worker = local()
+
+
+def in_background(task: Callable[..., None], *arguments: object) -> None:
+    Thread(target=task, args=arguments, daemon=True).start()
+
+
+def in_parallel(parse: Callable[[str], T], names: Sequence[str], jobs: int) -> Iterator[tuple[str, T]]:
+    """Each name with its result, as they come. The first error is raised, and cancels what is left."""
+    waiting, cancelled = iter(names), Event()
+    finished: SimpleQueue[tuple[str, T] | BaseException] = SimpleQueue()
+
+    def work() -> None:
+        _worker.cancelled = cancelled
+        try:
+            while not cancelled.is_set() and (name := next(waiting, None)) is not None:
+                finished.put((name, parse(name)))
+        except BaseException as error:
+            finished.put(error)
+
+    try:
+        for _ in range(min(jobs, len(names))):
+            in_background(work)
+        for _ in names:
+            outcome = finished.get()
+            if isinstance(outcome, BaseException):
+                raise outcome
+            yield outcome
+    finally:
+        cancelled.set()
+
+
+def pause(seconds: float) -> bool:
+    """Wait, and tell whether this thread's work is still wanted."""
+    return not getattr(_worker, "cancelled", Event()).wait(seconds)

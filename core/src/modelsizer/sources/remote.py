@@ -1,0 +1,71 @@
+"""One file on the Hub, read in ranges."""
+
+from threading import Lock
+from urllib.parse import quote
+
+from modelsizer.config import placeholder_cause
+from modelsizer.errors import ModelSizerError
+from modelsizer.sources.cache import Cache
+from modelsizer.sources.transport import Reply, Transport
+
+MAX_KEPT_BYTES = 128 << 20
+MAX_FILLED_GAP_BYTES = 4 << 20
+_SIZE_BYTES = 8
+_PROBE_BYTES = 256
+
+
+class RemoteFile:
+    """Headers lie at the start of a file, so all that was read from there on is kept, in memory and on disk."""
+
+    def __init__(
+        self, repo_id: str, commit: str, name: str, listed_bytes: int | None, transport: Transport, cache: Cache
+    ) -> None:
+        self.label = f"{repo_id}/{name}"
+        self._url = f"{transport.endpoint}/{repo_id}/resolve/{commit}/{quote(name, errors='replace')}"
+        self._key = ("start", commit, name)
+        self._transport, self._cache = transport, cache
+        self._size_bytes = listed_bytes
+        self._start: bytes | None = None
+        self._failure: ModelSizerError | None = None
+        self._lock = Lock()
+
+    @property
+    def size_bytes(self) -> int:
+        if self._size_bytes is None:
+            self.read(0, _PROBE_BYTES)
+        return self._size_bytes or 0
+
+    def read(self, start: int, length: int) -> bytes:
+        with self._lock:
+            kept = self._kept()
+            end = start + length if self._size_bytes is None else min(start + length, self._size_bytes)
+            if end <= max(start, len(kept)):
+                return kept[start:end]
+            if start - len(kept) > MAX_FILLED_GAP_BYTES or end > MAX_KEPT_BYTES:
+                return self._fetch(start, end).data
+            reply = self._fetch(len(kept), end)
+            self._start = kept = kept + reply.data
+            # A sign-in page in place of the file is the network's doing, and must not outlast it.
+            if not placeholder_cause(kept):
+                self._cache.put(self.size_bytes.to_bytes(_SIZE_BYTES) + kept, *self._key)
+            return kept[start:end]
+
+    def _kept(self) -> bytes:
+        if self._start is None:
+            entry = self._cache.get(*self._key)
+            self._start = entry[_SIZE_BYTES:] if entry else b""
+            if entry:
+                self._size_bytes = int.from_bytes(entry[:_SIZE_BYTES])
+        return self._start
+
+    def _fetch(self, start: int, end: int) -> Reply:
+        """A failure is remembered, so that a second reader does not sit through the retries again."""
+        if self._failure:
+            raise self._failure
+        try:
+            reply = self._transport.get_range(self._url, self.label, start, end)
+        except ModelSizerError as error:
+            self._failure = error
+            raise
+        self._size_bytes = reply.file_bytes
+        return reply

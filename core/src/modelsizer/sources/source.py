@@ -1,0 +1,68 @@
+"""What local and remote files have in common."""
+
+import posixpath
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+from modelsizer.config import Config
+from modelsizer.errors import NotFoundError
+from modelsizer.sources.settings import Settings
+from modelsizer.values.files import File
+from modelsizer.values.model import Origin
+
+T = TypeVar("T")
+
+
+class Source(ABC):
+    """The `Files` of one model, with what the core needs on top of that protocol."""
+
+    def __init__(self, origin: Origin, names: Iterable[str], settings: Settings) -> None:
+        self.origin = origin
+        self.settings = settings
+        prefix = f"{origin.subfolder}/" if origin.subfolder else ""
+        self.names = sorted(name for name in names if name.startswith(prefix))
+        self._listed = frozenset(self.names)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._listed
+
+    @property
+    def home(self) -> str:
+        """The folder that the argument points into, relative to the root of the names."""
+        return self.origin.subfolder or posixpath.dirname(self.origin.file or "")
+
+    def open(self, name: str) -> File:
+        if name not in self:
+            advice = "Download it." if self.origin.folder else "Check the name and the revision."
+            raise NotFoundError(f"{self.label(name)}: the file is missing. {advice}")
+        return self._open(name)
+
+    def json(self, folder: str, name: str) -> Config | None:
+        """None if there is no such file."""
+        path = posixpath.join(folder, name)
+        return Config.read(self.open(path)) if path in self else None
+
+    def map(self, parse: Callable[[str], T], names: Sequence[str]) -> list[T]:
+        report = self.settings.progress or (lambda done, total: None)
+        results: dict[str, T] = {}
+        try:
+            for name, result in self._parse_each(parse, names):
+                report(len(results), len(names))
+                results[name] = result
+        finally:
+            report(len(names), len(names))
+        return [results[name] for name in names]
+
+    def prefetch(self, names: Iterable[str]) -> None:  # noqa: B027
+        """Start on JSON files that may be read later, where waiting for each in turn would be slow."""
+
+    @abstractmethod
+    def label(self, name: str) -> str: ...
+
+    @abstractmethod
+    def _open(self, name: str) -> File: ...
+
+    def _parse_each(self, parse: Callable[[str], T], names: Sequence[str]) -> Iterable[tuple[str, T]]:
+        """Each name with its result, in any order."""
+        return ((name, parse(name)) for name in names)

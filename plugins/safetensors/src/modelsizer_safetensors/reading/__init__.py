@@ -1,0 +1,1 @@
+"""Reads safetensors checkpoints from their headers."""

@@ -1,0 +1,131 @@
+"""Reads the chosen copies into one checkpoint."""
+
+import posixpath
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import attrs
+
+from modelsizer.plugin import Checkpoint, Config, Files, NotFoundError, StoredTensor
+from modelsizer_safetensors.reading import mistral
+from modelsizer_safetensors.reading.choice import choose
+from modelsizer_safetensors.reading.copies import Copy, find_copies, is_weight_file, missing_shards
+from modelsizer_safetensors.reading.header import (
+    DTYPE_BITS,
+    USUAL_HEADER_BYTES,
+    Header,
+    read_header,
+    starts_like_safetensors,
+)
+from modelsizer_safetensors.reading.index import Index, read_index
+from modelsizer_safetensors.reading.unpacking import Unpacker
+
+_CONFIG = "config.json"
+
+
+@attrs.frozen(kw_only=True)
+class _Part:
+    """A model, or one component of a pipeline, with the files to read for it."""
+
+    folder: str
+    files: tuple[str, ...]
+    index: Index | None = None
+    missing: tuple[str, ...] = ()
+
+
+def read(files: Files) -> Checkpoint | None:
+    copies = find_copies(files.names)
+    chosen = _oddly_named(files) or (choose(files, copies) if copies else [])
+    parts = [_part(files, copy) for copy in chosen]
+    names = [name for part in parts for name in part.files]
+    if not names:
+        return None
+    expected = {name: size for part in parts if part.index for name, size in part.index.header_bytes.items()}
+    found = files.map(lambda name: read_header(files.open(name), expected.get(name, USUAL_HEADER_BYTES)), names)
+    headers = dict(zip(names, found, strict=True))
+    tensors: list[StoredTensor] = []
+    warnings = [warning for header in found for warning in header.warnings]
+    for part in parts:
+        own, own_warnings = _tensors(files, part, headers)
+        tensors += own
+        warnings += own_warnings
+    return Checkpoint(
+        format="safetensors",
+        tensors=tuple(tensors),
+        files=tuple(names),
+        ignored_files=tuple(name for name in files.names if is_weight_file(name) and name not in headers),
+        missing_files=tuple(name for part in parts for name in part.missing),
+        metadata=_metadata(found),
+        variant=next((copy.variant for copy in chosen if copy.variant), None),
+        variants=tuple(sorted({copy.variant for copy in copies if copy.variant})),
+        config=_own_config(files, chosen[0]),
+        verify=_library_tensor_names,
+        warnings=tuple(warnings),
+    )
+
+
+def _oddly_named(files: Files) -> list[Copy]:
+    """A named file without the suffix, such as a blob in a cache, is recognised by its first bytes."""
+    name = files.origin.file
+    if name is None or is_weight_file(name) or name.endswith(".json"):
+        return []
+    is_ours = starts_like_safetensors(files.open(name).read(0, USUAL_HEADER_BYTES))
+    return [Copy(folder=posixpath.dirname(name), stem=name, files=(name,))] if is_ours else []
+
+
+def _part(files: Files, copy: Copy) -> _Part:
+    named = files.origin.file
+    index = read_index(files, copy.index) if copy.index else None
+    if index and (index.lists_any(files) or named == copy.index) and named in (None, copy.index, *index.header_bytes):
+        present = set(files.names)
+        names, missing = tuple(index.header_bytes), [name for name in index.header_bytes if name not in present]
+    else:
+        index, names, missing = None, copy.files, missing_shards(copy) if copy.files else []
+        if missing and names == (named,):
+            return _Part(folder=copy.folder, files=names, missing=tuple(missing))
+    if missing:
+        others = f", like {len(missing) - 1:,} more" if len(missing) > 1 else ""
+        raise NotFoundError(f"{files.origin.name}: the shard {missing[0]} is missing{others}. Download the whole set.")
+    return _Part(folder=copy.folder, files=names, index=index)
+
+
+def _tensors(files: Files, part: _Part, headers: Mapping[str, Header]) -> tuple[list[StoredTensor], list[str]]:
+    layouts = {name: layout for file in part.files for name, layout in headers[file].tensors.items()}
+    unpacker = Unpacker(layouts, lambda: _json(files, part.folder, _CONFIG) or Config({}))
+    tensors = [
+        StoredTensor(name, layout.dtype, layout.shape, layout.bytes, file, unpacker.parameters(name, layout))
+        for file in part.files
+        for name, layout in headers[file].tensors.items()
+    ]
+    warnings = list(unpacker.warnings)
+    if repeats := len(tensors) - len(layouts):
+        warnings.append(f"{repeats:,} tensor names occur in more than one shard, and every copy is counted.")
+    if newer := sorted({layout.dtype for layout in layouts.values()} - DTYPE_BITS.keys()):
+        warnings.append(f"The dtype {newer[0]} is not known, so its sizes are taken from the header unchecked.")
+    if part.index:
+        warnings += part.index.disagreements(len(layouts), sum(tensor.bytes for tensor in tensors))
+    return tensors, warnings
+
+
+def _metadata(headers: list[Header]) -> dict[str, Any]:
+    return {key: value for header in headers for key, value in header.metadata.items()}
+
+
+def _json(files: Files, folder: str, name: str) -> Config | None:
+    path = posixpath.join(folder, name)
+    return Config.read(files.open(path)) if path in files.names else None
+
+
+def _own_config(files: Files, copy: Copy) -> Config | None:
+    if copy.stem != "consolidated" or posixpath.join(copy.folder, _CONFIG) in files.names:
+        return None
+    params = _json(files, copy.folder, mistral.PARAMS)
+    return params and mistral.as_config(params)
+
+
+def _library_tensor_names(path: str) -> Iterable[str]:
+    from safetensors import safe_open
+
+    with safe_open(path, framework="numpy") as file:
+        names: list[str] = file.keys()
+    return names

@@ -1,0 +1,154 @@
+"""How many logical weights a stored tensor holds. Each module's format is told from the tensors beside it."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+
+from modelsizer.plugin import Config
+from modelsizer_safetensors.reading.header import DTYPE_BITS, Layout
+
+# Quantization state and buffers, by the last step of their names.
+_NO_PARAMETERS = frozenset(
+    """
+    weight_scale weight_scale_2 weight_scale_inv weight_global_scale weight_zero_point weight_shape weight_g_idx
+    input_scale input_global_scale input_zero_point output_scale activation_scale pre_quant_scale _pre_quant_scale
+    k_scale v_scale q_scale kv_scale prob_scale k_zero_point v_zero_point scale_weight scale_input qscale_weight
+    qscale_act qzeros g_idx SCB weight_format absmax quant_map nested_absmax nested_quant_map bitsandbytes__nf4
+    bitsandbytes__fp4 inv_freq position_ids masked_bias running_mean running_var num_batches_tracked
+    """.split()  # noqa: SIM905
+)
+# These are state beside a quantized tensor, and parameters anywhere else.
+_STATE_ENDINGS = ("scale", "scales", "scale_inv", "scale_2", "biases")
+_INTEGERS = ("U8", "I8", "U16", "I16", "U32", "I32")
+_FP4_GROUPS = (16, 32)  # NVFP4 and MXFP4
+_USUAL_BITS, _USUAL_MLX_GROUP = 4, 64
+
+
+class Unpacker:
+    """`read_config` is called only if the shapes leave something open."""
+
+    def __init__(self, tensors: Mapping[str, Layout], read_config: Callable[[], Config]) -> None:
+        self.warnings: dict[str, None] = {}
+        self._tensors = tensors
+        self._read_config = read_config
+
+    def parameters(self, name: str, tensor: Layout) -> int:
+        leaf = name.rpartition(".")[2]
+        if leaf in _NO_PARAMETERS or (leaf.endswith(_STATE_ENDINGS) and self._is_state(name, leaf)):
+            return 0
+        if f"{name}.absmax" in self._tensors:
+            return 2 * tensor.bytes  # bitsandbytes may keep its nibbles under any dtype
+        if (leaf == "bias" and _is_causal_mask(tensor)) or (leaf == "weight" and self._is_tied_head(name, tensor)):
+            return 0
+        if tensor.dtype in _INTEGERS and len(tensor.shape) > 1:
+            return self._unpacked(name.removesuffix(leaf), leaf, tensor)
+        return tensor.elements
+
+    @cached_property
+    def _config(self) -> Config:
+        return self._read_config()
+
+    @cached_property
+    def _quantization(self) -> Config:
+        levels = (self._config, self._config.child("text_config"))
+        keys = ("quantization", "quantization_config", "compression_config")
+        stated = (level.child(key) for level in levels for key in keys if isinstance(level.get(key), Mapping))
+        return next(stated, Config({}))
+
+    def _is_state(self, name: str, leaf: str) -> bool:
+        module = name.removesuffix(leaf)
+        if leaf in _STATE_ENDINGS:
+            owners = [module + owner for owner in ("weight", "qweight", "blocks")]
+        else:  # stacked experts: gate_up_proj_scales beside gate_up_proj_blocks, or beside gate_up_proj itself
+            steps = leaf.split("_")
+            stems = [module + "_".join(steps[:end]) for end in range(1, len(steps))]
+            owners = [stem + ending for stem in stems for ending in ("", "_blocks")]
+        return any(_is_quantized(self._tensors[owner]) for owner in owners if owner in self._tensors)
+
+    def _is_tied_head(self, name: str, head: Layout) -> bool:
+        if not name.endswith("lm_head.weight"):
+            return False
+        levels = (self._config, self._config.child("text_config"))
+        is_tied = next((level.flag("tie_word_embeddings") for level in levels if "tie_word_embeddings" in level), False)
+        return is_tied and any(other == head and key != name for key, other in self._tensors.items())
+
+    def _unpacked(self, module: str, leaf: str, tensor: Layout) -> int:
+        """`module` ends in a dot, unless it is empty."""
+        scales = self._tensors.get(f"{module}scales")
+        scale = self._tensors.get(f"{module}weight_scale") or self._tensors.get(f"{module}scale")
+        if leaf == "qweight" and scales:
+            return self._awq_or_gptq(module, tensor, scales)
+        if leaf == "weight_packed":
+            return 2 * tensor.elements if tensor.dtype == "U8" else self._pack_quantized(tensor, scale)
+        if leaf == "weight" and tensor.dtype == "U32" and scales:
+            return self._mlx(module, scales)
+        if leaf.endswith("blocks") and f"{module}{leaf.removesuffix('blocks')}scales" in self._tensors:
+            return 2 * tensor.elements
+        scale = scale or self._tensors.get(f"{module}{leaf}_weight_scale") or self._tensors.get(f"{module}{leaf}_scale")
+        if scale and _is_fp4(tensor, scale):
+            return 2 * tensor.elements
+        if tensor.dtype != "I8":
+            self._warn("Some integer tensors are in no known packing, so each element counts as one parameter.")
+        return tensor.elements
+
+    def _awq_or_gptq(self, module: str, packed: Layout, scales: Layout) -> int:
+        zeros, groups = self._tensors.get(f"{module}qzeros"), self._tensors.get(f"{module}g_idx")
+        outputs = _columns(scales)
+        if groups:
+            return groups.elements * outputs
+        if 0 < _columns(packed) < outputs:  # AWQ packs the columns
+            return packed.elements // _columns(packed) * outputs
+        if zeros and _columns(packed) == outputs > _columns(zeros) > 0:  # GPTQ packs the rows, and its zeros' columns
+            return packed.elements * outputs // _columns(zeros)
+        return 8 * packed.bytes // self._stated(self._quantization.with_aliases(bits="w_bit"), "bits", _USUAL_BITS)
+
+    def _pack_quantized(self, packed: Layout, scale: Layout | None) -> int:
+        """Where widths differ by module, the number of scales tells which scheme this one has."""
+        groups = self._quantization.child("config_groups")
+        schemes = [groups.child(name).child("weights") for name in groups.values] or [Config({})]
+
+        def count(scheme: Config) -> int:
+            return 8 * packed.bytes // self._stated(scheme, "num_bits", _USUAL_BITS)
+
+        def scales_cover(scheme: Config) -> int | None:
+            group_size = scheme.get("group_size")
+            return scale.elements * group_size if scale and isinstance(group_size, int) else None
+
+        grouped = [scheme for scheme in schemes if scales_cover(scheme) == count(scheme)]
+        by_channel = [scheme for scheme in schemes if scheme.get("group_size", -1) == -1]
+        counts = {count(scheme) for scheme in grouped or by_channel or schemes}
+        if len(counts) > 1:
+            self._warn("The shapes fit several of the config's widths, so the narrowest is taken.")
+        return max(counts)
+
+    def _mlx(self, module: str, scales: Layout) -> int:
+        own = self._quantization.get(module.removesuffix("."))
+        scheme = Config(own, self._config.file) if isinstance(own, dict) and "group_size" in own else self._quantization
+        return scales.elements * self._stated(scheme, "group_size", _USUAL_MLX_GROUP)
+
+    def _stated(self, scheme: Config, key: str, usual: int) -> int:
+        if key not in scheme:
+            self._warn(f"No config.json gives the packed weights' {key}, so it is taken as {usual}.")
+        return scheme.size(key, usual)
+
+    def _warn(self, warning: str) -> None:
+        self.warnings[warning] = None
+
+
+def _columns(tensor: Layout) -> int:
+    return tensor.shape[-1] if tensor.shape else 1
+
+
+def _is_quantized(tensor: Layout) -> bool:
+    return tensor.dtype in _INTEGERS or DTYPE_BITS.get(tensor.dtype, 0) <= 8
+
+
+def _is_fp4(packed: Layout, scale: Layout) -> bool:
+    """Two values to a byte, and one byte of scale to a group."""
+    is_bytes = packed.bytes == packed.elements and scale.bytes == scale.elements
+    group = 2 * packed.elements / max(scale.elements, 1)
+    return is_bytes and group in _FP4_GROUPS
+
+
+def _is_causal_mask(tensor: Layout) -> bool:
+    """GPT-2 and its kin save their mask under the name `bias`."""
+    return len(tensor.shape) == 4 and tensor.shape[:2] == (1, 1) and tensor.shape[2] == tensor.shape[3] > 1
