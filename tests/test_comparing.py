@@ -1,0 +1,72 @@
+import math
+
+import pytest
+
+from modelsizer.comparing import compare
+from modelsizer.plugin import StoredTensor, Weight
+
+
+def stored(name, *shape, dtype="BF16", parameters=None):
+    return StoredTensor(
+        name, dtype, shape, 0, "model.safetensors", math.prod(shape) if parameters is None else parameters
+    )
+
+
+def listed(name, *shape, copies=1):
+    return Weight(name=name, shape=shape, copies=copies)
+
+
+UP = "model.layers.0.mlp.experts.{}.up_proj.weight"
+
+
+@pytest.mark.parametrize(
+    ("weight", "tensors"),
+    [
+        (listed("transformer.h.0.attn.c_attn.weight", 24, 8), [stored("h.0.attn.c_attn.weight", 8, 24)]),
+        (listed("embeddings.LayerNorm.bias", 8), [stored("bert.embeddings.LayerNorm.beta", 8)]),
+        (listed("model.language_model.norm.weight", 8), [stored("language_model.model.norm.weight", 8)]),
+        (listed("lm_head.weight", 9, 8), [stored("_orig_mod.language_model.lm_head.weight", 9, 8)]),
+        (listed(UP.format("*"), 4, 8, copies=2), [stored(UP.format(index), 4, 8) for index in range(2)]),
+        (listed(UP.format("*"), 4, 8, copies=2), [stored("model.layers.0.mlp.experts.up_proj", 2, 8, 4)]),
+        (
+            listed("model.layers.0.q_proj.weight", 16, 8),
+            [
+                stored("model.layers.0.q_proj.qweight", 8, 2, dtype="I32", parameters=128),
+                stored("model.layers.0.q_proj.scales", 1, 16, parameters=0),
+            ],
+        ),
+    ],
+)
+def test_the_saver_and_the_format_make_no_difference(weight, tensors):
+    comparison = compare([weight], tensors)
+    assert comparison.lines() == []
+    assert [match.weights for match in comparison.equal] == [(weight,)]
+
+
+def test_buffers_are_not_extra():
+    buffers = [
+        stored("h.0.attn.bias", 1, 1, 32, 32),
+        stored("h.0.attn.masked_bias"),
+        stored("layers.0.rotary_emb.inv_freq", 4),
+        stored("embeddings.position_ids", 1, 32, dtype="I64"),
+    ]
+    assert compare([], buffers).lines() == []
+
+
+def test_each_difference_is_named():
+    weights = [listed("a.weight", 9, 8), listed("b.weight", 3), listed(UP.format("*"), 4, 8, copies=3)]
+    tensors = [stored("a.weight", 10, 8), stored("a.bias", 10), *(stored(UP.format(index), 4, 8) for index in range(2))]
+    assert compare(weights, tensors).lines() == [
+        "missing: b.weight [3]",
+        "extra: a.bias [10]",
+        "another shape: a.weight [9, 8] is stored as a.weight [10, 8]",
+        f"another shape: {UP.format('*')} [4, 8] × 3 is stored as {UP.format(0)} [4, 8] × 2",
+    ]
+
+
+def test_fused_tensors_are_renamed_and_do_not_hide_a_missing_layer():
+    weights = [listed(f"layers.{index}.{name}.weight", 4, 8) for index in range(2) for name in ("gate", "up")]
+    comparison = compare(weights, [stored("layers.0.gate_up.weight", 8, 8)])
+    assert [match.weights for match in comparison.renamed] == [tuple(weights[:2])]
+    assert [match.name for match in comparison.missing] == ["layers.1.gate.weight", "layers.1.up.weight"]
+    assert not comparison.extra
