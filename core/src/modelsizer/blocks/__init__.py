@@ -14,13 +14,18 @@ from modelsizer.blocks.draft import draft_layers, draft_stack
 from modelsizer.blocks.feed_forward import experts, mlp, routing, shared_expert, stacked_experts
 from modelsizer.blocks.ignored import warn_if_changed
 from modelsizer.blocks.latent import indexer, indexer_owners, latent_attention
+from modelsizer.blocks.media import PixelRange, Tokens, fullest_size, media_cost, processor_settings
 from modelsizer.blocks.mixture import balancing_bias, mixture, sparse_layers
 from modelsizer.blocks.pattern import layer_kinds, listed_kinds
 from modelsizer.blocks.streams import hyper_connections, stream_mixer
 from modelsizer.blocks.tasks import CLASSIFIERS, classifier, language_head, task
+from modelsizer.blocks.tower import projector, tower_attention, vision_tower, vit_layer
+from modelsizer.blocks.wrapper import text_config
 
 __all__ = [
     "CLASSIFIERS",
+    "PixelRange",
+    "Tokens",
     "all_but_every",
     "attend",
     "attention",
@@ -31,6 +36,7 @@ __all__ = [
     "draft_layers",
     "draft_stack",
     "experts",
+    "fullest_size",
     "hyper_connections",
     "indexer",
     "indexer_owners",
@@ -38,10 +44,13 @@ __all__ = [
     "latent_attention",
     "layer_kinds",
     "listed_kinds",
+    "media_cost",
     "mixture",
     "mlp",
     "outline",
+    "processor_settings",
     "projection_norms",
+    "projector",
     "rope_layers",
     "routing",
     "shared_expert",
@@ -51,5 +60,9 @@ __all__ = [
     "stream_mixer",
     "switched_window",
     "task",
+    "text_config",
+    "tower_attention",
+    "vision_tower",
+    "vit_layer",
     "warn_if_changed",
 ]

@@ -1,10 +1,12 @@
 """The builder that a family describes its model on."""
 
+from collections.abc import Callable
 from typing import Any
 
 import attrs
 
 from modelsizer.config import Config
+from modelsizer.errors import UnknownError
 from modelsizer.hookspecs import Resolve
 from modelsizer.values.cache import StateCache, TokenCache
 from modelsizer.values.model import Description
@@ -127,10 +129,13 @@ class Module:
         """Say that the weights of this module's part cannot be listed. The other parts are still reported."""
         self._blueprint.gaps.append(Gap(part=self.part, reason=reason))
 
-    def include(self, config: Config, *, body: str = "model") -> None:
-        """Add the text model of a nested config here, from whichever plugin claims its `model_type`.
+    def include(
+        self, config: Config, *, body: str = "model", stored_as: Callable[[Weight], Weight | None] | None = None
+    ) -> int:
+        """Add the text model of a nested config here, from whichever plugin claims it, and return its hidden size.
 
-        `body` replaces `model` at the start of its names, as in `model.language_model.layers.0`.
+        `body` replaces `model` at the start of its names, as in `model.language_model.layers.0`. `stored_as` changes
+        or drops each weight, for a wrapper that stores some in another form.
         """
         blueprint = self._blueprint
         inner = blueprint.resolve(config)
@@ -138,13 +143,18 @@ class Module:
             blueprint.why_no_caches = inner.unknown
         blueprint.caches += inner.caches or ()
         if inner.architecture is None:
-            return self.unknown(inner.unknown[0])
-        for weight in inner.architecture.weights:
+            self.unknown(inner.unknown[0])
+            if config.get("hidden_size") is None:
+                raise UnknownError(inner.unknown[0])
+            return config.size("hidden_size")
+        weights, geometry = inner.architecture.weights, inner.architecture.geometry
+        for weight in filter(None, map(stored_as, weights)) if stored_as else weights:
             name = body + weight.name.removeprefix("model") if weight.name.startswith("model.") else weight.name
             blueprint.weights.append(attrs.evolve(weight, name=self._named(name)))
         blueprint.gaps += inner.architecture.gaps
         blueprint.warnings += inner.architecture.warnings
-        return self.geometry(**attrs.asdict(inner.architecture.geometry, recurse=False))
+        self.geometry(**attrs.asdict(geometry, recurse=False))
+        return geometry.hidden_size or config.size("hidden_size")
 
     def _named(self, name: str) -> str:
         return f"{self.name}.{name}" if self.name and name else self.name or name

@@ -53,7 +53,8 @@ def cost_media(
     if model.config is None or model.architecture is None:
         return attrs.evolve(cost, why_unknown=model.unknown[0] if cost.is_asked_for else None)
     try:
-        return attrs.evolve(cost, tokens=Describer(registry).visual_tokens(model.config, model.processor, media))
+        tokens = Describer(registry).visual_tokens(model.config, model.processor, attrs.evolve(media, copies=count))
+        return attrs.evolve(cost, tokens=tokens)
     except UnknownError as error:
         parts = {weight.part for weight in model.architecture.weights} | {gap.part for gap in model.architecture.gaps}
         if Part.VISION in parts or (model.checkpoint and model.checkpoint.projector_bytes):

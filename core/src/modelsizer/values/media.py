@@ -15,6 +15,8 @@ class Media:
     """Frames fed to the model; 1 is an image."""
     max_pixels: int | None = None
     """Replaces the processor's upper limit."""
+    copies: int = 1
+    """How many like it the prompt holds. Some processors give each of several images fewer tokens."""
 
 
 @attrs.frozen(kw_only=True)

@@ -1,0 +1,112 @@
+"""What the rules for visual tokens share: a processor's settings, and the search for the costliest size."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import attrs
+
+from modelsizer.config import Config
+from modelsizer.errors import SettingsError, UnknownError
+from modelsizer.values.basis import Basis
+from modelsizer.values.media import Media, Processor, VisualTokens
+
+Size = tuple[int, int]
+"""Height and width, or rows and columns."""
+
+MAX_ASPECT_RATIO = 200  # Qwen's and GLM's processors refuse more
+
+
+@attrs.frozen
+class Tokens:
+    """What a rule counts for one size. The fields are those of `VisualTokens`."""
+
+    visual: int
+    wrapper: int | None = 0
+    cross: int = 0
+
+
+def processor_settings(processor: Processor, media: Media, **published: Any) -> Config:
+    """The image or video processor's file. Without one, the values `published` with the family's models."""
+    settings = _file(processor, media) or Config(published, "the family's processor settings")
+    if not settings.flag("do_resize", default=True):
+        raise UnknownError(f"{settings.field('do_resize')} is false, so the caller sizes the images. Set it to true.")
+    return settings
+
+
+def media_cost(
+    processor: Processor, media: Media, rule: Callable[[int, int], Tokens], candidates: Iterable[Size]
+) -> VisualTokens:
+    """Apply `rule(height, width)` to the media's size or, if it has none, to the first costliest of `candidates`."""
+    sizes = [(media.height, media.width)] if media.height and media.width else candidates
+    (height, width), tokens = max(
+        ((size, rule(*size)) for size in sizes), key=lambda counted: counted[1].visual + counted[1].cross
+    )
+    return VisualTokens(
+        height=height,
+        width=width,
+        frames=media.frames,
+        visual_tokens=tokens.visual,
+        wrapper_tokens=tokens.wrapper,
+        cross_tokens=tokens.cross,
+        basis=Basis.EXACT if _file(processor, media) else Basis.ESTIMATED,
+    )
+
+
+def fullest_size(cells: int, cell_pixels: int) -> Size:
+    """The squarest size that fills as many as it can of a budget of square cells."""
+    cells = max(cells, 1)
+    heights = range(math.isqrt(cells), math.isqrt((cells - 1) // MAX_ASPECT_RATIO), -1)
+    rows = max(heights, key=lambda rows: cells - cells % rows, default=1)
+    return rows * cell_pixels, cells // rows * cell_pixels
+
+
+@attrs.frozen(kw_only=True)
+class PixelRange:
+    """Qwen's way to resize, which GLM took over: round to whole cells, then scale the area into a range."""
+
+    cell_pixels: int
+    """The side of one cell."""
+    min_pixels: int
+    max_pixels: int
+    frames: int = 1
+    """The frames that share the range."""
+    widens_slivers: bool = False
+    """A side under one cell is first scaled up to it."""
+
+    def cells(self, height: int, width: int) -> int:
+        """Of one frame. The order of operations is the processors', since a last bit can decide a rounding."""
+        cell = self.cell_pixels
+        if self.widens_slivers and min(height, width) < cell:
+            scale = cell / min(height, width)
+            height, width = int(height * scale), int(width * scale)
+        if (ratio := max(height, width) / min(height, width)) > MAX_ASPECT_RATIO:
+            raise SettingsError(
+                f"The model's processor refuses an aspect ratio over {MAX_ASPECT_RATIO}, and this one is "
+                f"{ratio:,.1f}. Pad or crop the image."
+            )
+        cells, pixels = round(height / cell) * round(width / cell), self.frames * height * width
+        if self.frames * cells * cell**2 > self.max_pixels:
+            shrink = math.sqrt(pixels / self.max_pixels)
+            return math.prod(max(1, math.floor(side / shrink / cell)) for side in (height, width))
+        if self.frames * cells * cell**2 < self.min_pixels:
+            growth = math.sqrt(self.min_pixels / pixels)
+            return math.prod(math.ceil(side * growth / cell) for side in (height, width))
+        return cells
+
+    def candidates(self) -> list[Size]:
+        """The fullest size, and the strips that pass the upper limit by rounding when the range is low or narrow."""
+        cell, cell_area = self.cell_pixels, self.frames * self.cell_pixels**2
+        sizes = [fullest_size(self.max_pixels // cell_area, cell), (cell, MAX_ASPECT_RATIO * cell)]
+        least_cells = self.min_pixels / cell_area
+        thinnest = math.ceil(math.sqrt(least_cells / MAX_ASPECT_RATIO))
+        for rows in (thinnest, thinnest + 1):
+            # Scaled up, this is just over `rows` high, and is rounded to one row more.
+            height = max(rows * cell // 2, cell if self.widens_slivers else 1)
+            sizes.append((height, max(height, math.ceil(height * least_cells / rows**2) - 1)))
+        return sizes
+
+
+def _file(processor: Processor, media: Media) -> Config | None:
+    """A video processor without a file of its own reads the image processor's."""
+    return (processor.video if media.frames > 1 else None) or processor.image

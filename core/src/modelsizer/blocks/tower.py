@@ -1,0 +1,65 @@
+"""Vision and audio encoders, and the projectors that carry their features to the text model."""
+
+from modelsizer.blocks.feed_forward import mlp
+from modelsizer.blocks.module import Module
+from modelsizer.config import Config
+from modelsizer.values.weights import Part, Role, Split, Tower
+
+_PROJECTIONS = ("q_proj", "k_proj", "v_proj", "out_proj")
+
+
+def vision_tower(at: Module, vision: Config) -> Module:
+    """Record a tower's geometry from the usual keys, and return the place to build it."""
+    width = vision.size("hidden_size")
+    layers, heads = vision.depth("num_hidden_layers"), vision.size("num_attention_heads")
+    at.geometry(vision=Tower(layers=layers, hidden_size=width, heads=heads, patch_size=vision.size("patch_size")))
+    if not vision.values:
+        at.warn(
+            f"{vision.file} has no {vision.path.rstrip('.')}, so transformers' default tower is counted. "
+            "A text-only conversion stores none."
+        )
+    return at.within(width=width, part=Part.VISION)
+
+
+def vit_layer(
+    layer: Module,
+    mlp_width: int,
+    *,
+    norms: tuple[str, ...] = ("layer_norm1", "layer_norm2"),
+    attention: str = "self_attn",
+    projections: tuple[str, ...] = _PROJECTIONS,
+    mlp_names: tuple[str, ...] = ("mlp.fc1", "mlp.fc2"),
+    norm_bias: bool = True,
+    bias: bool = True,
+    output_bias: bool | None = None,
+    mlp_bias: bool = True,
+) -> None:
+    """One encoder layer. The defaults are CLIP's names and biases; `bias` and `output_bias` are the attention's."""
+    layer.norm(*norms, bias=norm_bias)
+    tower_attention(layer / attention, projections, bias=bias, output_bias=output_bias)
+    mlp(layer, mlp_width, names=mlp_names, bias=mlp_bias)
+
+
+def tower_attention(
+    at: Module, names: tuple[str, ...] = _PROJECTIONS, *, bias: bool = True, output_bias: bool | None = None
+) -> None:
+    """Square projections; with two `names`, the first is a fused QKV. Every head has its own keys, so all split."""
+    *inputs, output = names
+    roles = [Role.QKV] if len(inputs) == 1 else [Role.QUERY, Role.KEY, Role.VALUE]
+    for name, role in zip(inputs, roles, strict=True):
+        at.linear(name, 3 * at.width // len(inputs), at.width, role, bias=bias, split=Split.OUTPUT)
+    at.linear(output, at.width, at.width, Role.ATTENTION_OUTPUT, bias=bias if output_bias is None else output_bias)
+
+
+def projector(
+    at: Module,
+    inputs: int,
+    hidden: int,
+    outputs: int,
+    *,
+    names: tuple[str, str] = ("linear_1", "linear_2"),
+    bias: bool = True,
+) -> None:
+    """Two linear layers from one width to another."""
+    at.linear(names[0], hidden, inputs, Role.UP, bias=bias)
+    at.linear(names[1], outputs, hidden, Role.DOWN, bias=bias)
