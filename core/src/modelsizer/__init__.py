@@ -22,6 +22,7 @@ __all__ = [
     "ConfigError",
     "DamagedFileError",
     "Hardware",
+    "Inspection",
     "ModelSizerError",
     "NetworkError",
     "NotFoundError",
@@ -33,21 +34,25 @@ __all__ = [
     "UsageError",
     "devices",
     "fit",
+    "inspect",
     "size",
 ]
 
 # Each function is imported on first use, so that a command pays only for its own.
 _MODULES = {
+    "Inspection": "inspecting.answer",
     "Plan": "values.plan",
     "Hardware": "values.hardware",
     "devices": "hardware.probing",
     "Size": "sizing.answer",
     "fit": "planning.fit",
+    "inspect": "inspecting.answer",
     "size": "sizing.answer",
 }
 
 if TYPE_CHECKING:
     from modelsizer.hardware.probing import devices
+    from modelsizer.inspecting.answer import Inspection, inspect
     from modelsizer.planning.fit import fit
     from modelsizer.sizing.answer import Size, size
     from modelsizer.values.hardware import Hardware

@@ -36,9 +36,7 @@ class Loader:
 
     def load(self, model: str | os.PathLike[str]) -> Model:
         source = open_source(os.fspath(model), self.options)
-        source.prefetch(
-            posixpath.join(source.home, name) for name in (CONFIG, *_SIDE_CONFIGS, _GENERAL, _IMAGE, _VIDEO)
-        )
+        source.prefetch(source.home, (CONFIG, *_SIDE_CONFIGS, _GENERAL, _IMAGE, _VIDEO))
         if config_name := named_config(source):
             return self._described(_with_side_files(source, source.home, Config.read(source.open(config_name))))
         try:

@@ -1,5 +1,6 @@
 """The typer application."""
 
+import io
 import sys
 from importlib import import_module
 from typing import Annotated
@@ -9,12 +10,14 @@ import typer
 from modelsizer import __version__
 
 # Each is the module `modelsizer.cli.NAME`, with a function `register(app)`.
-COMMANDS = ("size", "fit", "devices")
+COMMANDS = ("size", "inspect", "fit", "devices")
 
 
 def main() -> None:
     """The console script. It leaves by `SystemExit`, and can be called again in the same process."""
     arguments = sys.argv[1:]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a tensor's name may not fit the terminal's encoding
     first = arguments[0] if arguments else "--help"
     if first not in COMMANDS and not first.startswith("-"):
         from modelsizer.cli.hints import refuse_command

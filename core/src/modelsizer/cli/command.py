@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -33,6 +34,7 @@ def command(**groups: Callable[..., Any]) -> Callable[[Callable[..., Exit]], Cal
                 code = function(**arguments)
             except ModelSizerError as error:
                 code = arguments["output"].fail(error)
+            sys.stdout.flush()  # typer ends quietly on a closed pipe, which the interpreter's own last flush does not
             raise typer.Exit(code.value)
 
         options = [item.replace(kind=item.KEYWORD_ONLY) for item in (*own.values(), *shared.values())]

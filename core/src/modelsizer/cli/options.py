@@ -1,9 +1,11 @@
 """The arguments and groups of options that several commands take."""
 
+import sys
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from modelsizer.cli.progress import show_progress
 from modelsizer.options import SourceOptions
 
 MODEL_HELP = "A Hub id or link, a folder, a file, or ollama:NAME. Add :QUANT to choose one."
@@ -37,6 +39,7 @@ def source_options(
         backoff=backoff,
         jobs=jobs,
         offline=offline,
+        progress=show_progress if sys.stderr.isatty() else None,
         plugin=plugin,
         trust_remote_code=trust_remote_code,
     )

@@ -2,8 +2,9 @@
 
 import json
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
+from itertools import islice
 from typing import Any
 
 import attrs
@@ -11,6 +12,7 @@ import attrs
 from modelsizer.errors import ModelSizerError, UnknownError, UsageError
 
 JSON_SCHEMA = 1
+_ROWS_PER_WRITE = 1000
 
 
 class Exit(Enum):
@@ -29,7 +31,16 @@ class Output:
     def json(self, answer: Any) -> None:
         """Print a frozen value, or a mapping that may hold some, as the one JSON object."""
         fields = answer if isinstance(answer, Mapping) else attrs.asdict(answer, recurse=False)
-        print(json.dumps({"schema": JSON_SCHEMA, "warnings": (), **fields}, indent=2, default=_json_fields))
+        print(_json_text(fields))
+
+    def json_with_rows(self, fields: Mapping[str, Any], key: str, rows: Iterator[str]) -> None:
+        """The same, ending in a list that is too long to hold as one text. Its `rows` are JSON already."""
+        print(_json_text(fields).removesuffix("\n}"), end=f',\n  "{key}": [')
+        separator = ""
+        while batch := ",\n    ".join(islice(rows, _ROWS_PER_WRITE)):
+            print(separator, batch, sep="\n    ", end="")
+            separator = ","
+        print("\n  ]\n}")
 
     def warn(self, warnings: Iterable[str]) -> None:
         for warning in warnings:
@@ -58,6 +69,14 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def shape_text(shape: tuple[int, ...]) -> str:
+    return "x".join(map(str, shape))
+
+
+def _json_text(fields: Mapping[str, Any]) -> str:
+    return json.dumps({"schema": JSON_SCHEMA, "warnings": (), **fields}, indent=2, default=_json_fields)
 
 
 def _json_fields(value: Any) -> Any:

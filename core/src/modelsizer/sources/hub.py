@@ -1,12 +1,12 @@
 """A repository on the Hub, at one commit."""
 
+import posixpath
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
 import attrs
 
-from modelsizer.config import Config
 from modelsizer.errors import ModelSizerError
 from modelsizer.sources.cache import Cache
 from modelsizer.sources.listing import Listing, cached_listing, fetch_listing
@@ -33,14 +33,15 @@ class HubFiles(Source):
     def label(self, name: str) -> str:
         return f"{self.origin.repo_id}/{name}"
 
-    def prefetch(self, names: Iterable[str]) -> None:
-        for name in filter(self.__contains__, names):
-            in_background(self._warm, name)
+    def prefetch(self, folder: str, names: Iterable[str]) -> None:
+        for name in names:
+            if posixpath.join(folder, name) in self:
+                in_background(self._warm, folder, name)
 
-    def _warm(self, name: str) -> None:
+    def _warm(self, folder: str, name: str) -> None:
         """Whoever needs the file meets any error again, and reports it."""
         with suppress(ModelSizerError):
-            Config.read(self.open(name))
+            self.json(folder, name)
 
     def _open(self, name: str) -> File:
         repo_id, commit = str(self.origin.repo_id), self._listing.commit

@@ -54,7 +54,7 @@ class Source(ABC):
             report(len(names), len(names))
         return [results[name] for name in names]
 
-    def prefetch(self, names: Iterable[str]) -> None:  # noqa: B027
+    def prefetch(self, folder: str, names: Iterable[str]) -> None:  # noqa: B027
         """Start on JSON files that may be read later, where waiting for each in turn would be slow."""
 
     @abstractmethod
