@@ -28,6 +28,7 @@ __all__ = [
     "NotFoundError",
     "Plan",
     "PluginError",
+    "Quants",
     "SettingsError",
     "Size",
     "UnknownError",
@@ -35,6 +36,7 @@ __all__ = [
     "devices",
     "fit",
     "inspect",
+    "quants",
     "size",
 ]
 
@@ -47,6 +49,8 @@ _MODULES = {
     "Size": "sizing.answer",
     "fit": "planning.fit",
     "inspect": "inspecting.answer",
+    "Quants": "planning.quants",
+    "quants": "planning.quants",
     "size": "sizing.answer",
 }
 
@@ -54,6 +58,7 @@ if TYPE_CHECKING:
     from modelsizer.hardware.probing import devices
     from modelsizer.inspecting.answer import Inspection, inspect
     from modelsizer.planning.fit import fit
+    from modelsizer.planning.quants import Quants, quants
     from modelsizer.sizing.answer import Size, size
     from modelsizer.values.hardware import Hardware
     from modelsizer.values.plan import Plan

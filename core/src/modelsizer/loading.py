@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+from collections.abc import Sequence
 
 import attrs
 
@@ -33,9 +34,11 @@ class Loader:
             raise UsageError(f"There is no argument named {min(strange)!r}.")
         self.options = options
         self.registry = Registry(options.get("plugins"), options.get("plugin"))
+        self._sources: dict[str, Source] = {}
 
     def load(self, model: str | os.PathLike[str]) -> Model:
         source = open_source(os.fspath(model), self.options)
+        self._sources[source.origin.name] = source
         source.prefetch(source.home, (CONFIG, *_SIDE_CONFIGS, _GENERAL, _IMAGE, _VIDEO))
         if config_name := named_config(source):
             return self._described(_with_side_files(source, source.home, Config.read(source.open(config_name))))
@@ -47,6 +50,11 @@ class Loader:
             stored = _stored_model(source, None)
             return self._described(attrs.evolve(stored, warnings=(*stored.warnings, str(error))))
         return self._described(_stored_model(source, checkpoint))
+
+    def read_variants(self, model: Model, variants: Sequence[str]) -> list[Checkpoint | None]:
+        """Other variants from the source of a model that was loaded here, several at a time."""
+        source = self._sources[model.origin.name]
+        return source.map(lambda variant: read_checkpoint(source.with_variant(variant), self.registry), variants)
 
     def quantize(self, model: Model, scheme: Scheme) -> Checkpoint:
         return predict_checkpoint(self.registry, model, scheme)

@@ -40,9 +40,7 @@ def print_fit(plan: Plan) -> None:
     if plan.pools:
         _print_memory(page, sorted(plan.pools, key=lambda pool: pool.name == "host"))
     if plan.command:
-        page.line()
-        page.line("Launch" if plan.status is Status.FITS else "The launch line that was sized", "bold")
-        page.unbroken(shlex.join(plan.command))
+        print_command(page, "Launch" if plan.status is Status.FITS else "The launch line that was sized", plan.command)
     if plan.alternatives:
         page.line()
         page.line("Other ways" if plan.status is Status.FITS else "Ways out", "bold")
@@ -50,6 +48,12 @@ def print_fit(plan: Plan) -> None:
             page.table([("-", f"{way.change}: {way.cost}")], "ll")
             if way.arguments:
                 page.unbroken(f"   {shlex.join(way.arguments)}")
+
+
+def print_command(page: Page, title: str, command: Sequence[str]) -> None:
+    page.line()
+    page.line(title, "bold")
+    page.unbroken(shlex.join(command))
 
 
 def tps_text(tokens_per_second: float) -> str:

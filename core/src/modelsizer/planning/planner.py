@@ -33,7 +33,7 @@ class Planner:
         self.flags = _words(options.get("flags") or ())
         self.hardware = resolve_hardware(self._registry, options)
         self.model = loader.load(model)
-        self.shelf = Shelf(loader, self.model)
+        self.shelf = Shelf(loader)
         self._media = cost_media(
             self._registry,
             self.model,
@@ -55,7 +55,10 @@ class Planner:
             plan = self._ask(attrs.evolve(self.workload, **changes))
         except UnknownError as error:
             plan = Plan(status=Status.UNKNOWN, reason=str(error), basis=Basis.UNKNOWN)
-        warnings = [*self.model.warnings, *self.hardware.warnings, *plan.warnings]
+        outdated = self.model.checkpoint.choice_warnings if self.model.checkpoint else ()
+        warnings = [
+            text for text in (*self.model.warnings, *self.hardware.warnings, *plan.warnings) if text not in outdated
+        ]
         if self._media.is_asked_for:
             warnings += self._media.overflow_warnings(plan.context_tokens)
             if self._media.why_unknown and plan.status is Status.FITS:

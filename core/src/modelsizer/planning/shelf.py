@@ -1,14 +1,17 @@
 """The other quants and models that an engine asks for. Each is read or predicted once."""
 
+from collections.abc import Iterable
+
 from modelsizer.loading import Loader
 from modelsizer.values.checkpoint import Checkpoint, Scheme
 from modelsizer.values.model import Model
 
 
 class Shelf:
-    def __init__(self, loader: Loader, model: Model) -> None:
+    def __init__(self, loader: Loader) -> None:
         self._loader = loader
-        self._models = {model.origin.name: model}
+        self._models: dict[str, Model] = {}
+        self._variants: dict[tuple[Model, str], Checkpoint | None] = {}
         self._checkpoints: dict[tuple[Model, Scheme], Checkpoint] = {}
 
     def load(self, argument: str) -> Model:
@@ -22,13 +25,20 @@ class Shelf:
             self._checkpoints[model, scheme] = self._stored(model, scheme) or self._loader.quantize(model, scheme)
         return self._checkpoints[model, scheme]
 
+    def fetch(self, model: Model, variants: Iterable[str]) -> None:
+        """Read the headers of these variants now, together, instead of each when it is asked for."""
+        if model.checkpoint and model.checkpoint.variant:
+            self._variants[model, model.checkpoint.variant] = model.checkpoint
+        if missing := [variant for variant in variants if (model, variant) not in self._variants]:
+            for variant, checkpoint in zip(missing, self._loader.read_variants(model, missing), strict=True):
+                self._variants[model, variant] = checkpoint
+
     def _stored(self, model: Model, scheme: Scheme) -> Checkpoint | None:
         own = model.checkpoint
         if own is None or scheme.name is None or scheme.format not in (None, own.format):
             return None
-        if scheme.name.lower() == (own.variant or "").lower():
-            return own
-        variant = next((name for name in own.variants if name.lower() == scheme.name.lower()), None)
-        if variant is None:
-            return None
-        return self.load(f"{model.origin.repo_id or model.origin.folder}:{variant}").checkpoint
+        for variant in filter(None, (own.variant, *own.variants)):
+            if variant.lower() == scheme.name.strip().lower():
+                self.fetch(model, [variant])
+                return self._variants[model, variant]
+        return None

@@ -1,9 +1,12 @@
 """What local and remote files have in common."""
 
+import copy
 import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
+from typing import Self, TypeVar
+
+import attrs
 
 from modelsizer.config import Config
 from modelsizer.errors import NotFoundError
@@ -31,6 +34,13 @@ class Source(ABC):
     def home(self) -> str:
         """The folder that the argument points into, relative to the root of the names."""
         return self.origin.subfolder or posixpath.dirname(self.origin.file or "")
+
+    def with_variant(self, variant: str) -> Self:
+        """The same files, at the same commit, as `MODEL:VARIANT` would give them."""
+        other = copy.copy(self)
+        other.origin = attrs.evolve(self.origin, variant=variant)
+        other.settings = attrs.evolve(self.settings, progress=None)
+        return other
 
     def open(self, name: str) -> File:
         if name not in self:

@@ -45,6 +45,7 @@ class Checkpoint:
     """Every variant that its source offers, each usable as `MODEL:VARIANT`."""
     projector_bytes: int | None = None
     """Of the separate file that holds the towers, if the format has one."""
+    projector_file: str | None = None
     config: Config | None = None
     """Set by a format that describes its own model. It takes the place of config.json."""
     engine_caches: Caches | None = None
@@ -54,6 +55,8 @@ class Checkpoint:
     verify: Callable[[str], Iterable[str]] | None = None
     """Opens the local file at a path with the format's own library, and gives the names of its tensors."""
     warnings: tuple[str, ...] = ()
+    choice_warnings: tuple[str, ...] = ()
+    """Those of `warnings` that say which variant was taken for want of a name. A planner makes its own choice."""
 
     @property
     def bytes(self) -> int:

@@ -85,6 +85,8 @@ class Speed:
     high: float | None = None
     note: str | None = None
     """What was assumed, or why there is no figure."""
+    is_assumed: bool = False
+    """It rests on a bandwidth that was neither given nor found."""
 
 
 @attrs.frozen(kw_only=True)
@@ -122,6 +124,8 @@ class Plan:
     """The quants worth comparing for this model and engine."""
     weight_bytes: int | None = None
     """Of one copy of the checkpoint."""
+    is_predicted: bool = False
+    """The source has no files of this quant, so they were worked out."""
     context_tokens: int | None = None
     """That one sequence may reach."""
     max_context_tokens: int | None = None

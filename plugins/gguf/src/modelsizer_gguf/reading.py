@@ -17,6 +17,7 @@ def read(files: Files) -> Checkpoint | None:
     if not (_is_gguf(files, named) if named else offers.all):
         return None
     chosen, warnings = (offer_of(named), ()) if named else offers.choose(files.origin)
+    choice_warnings = warnings
     header, tensors = _read_parts(files, chosen)
     projector, projector_bytes = offers.projector_for(chosen), None
     try:
@@ -34,6 +35,8 @@ def read(files: Files) -> Checkpoint | None:
         variant=variant if named or len(offers.all) == 1 else offers.variant(chosen),
         variants=() if named else tuple(map(offers.variant, offers.quants_of(chosen))),
         projector_bytes=projector_bytes,
+        projector_file=projector.parts[0] if projector and projector_bytes else None,
+        choice_warnings=choice_warnings,
         config=Config({**header.keys, "model_type": "gguf", "tensors": tensors}, header.file.label),
         warnings=warnings + _type_warnings(tensors),
     )

@@ -1,0 +1,54 @@
+"""`modelsizer quants`."""
+
+import sys
+from typing import Annotated, Any
+
+from typer import Argument, Typer, prompt
+
+from modelsizer.cli.command import command
+from modelsizer.cli.hardware_options import hardware_options
+from modelsizer.cli.options import MODEL_HELP, media_options, source_options
+from modelsizer.cli.output import Exit, Output
+from modelsizer.cli.plan_options import EXITS, model_and_flags, workload_options
+from modelsizer.errors import UsageError
+from modelsizer.planning.quants import quants
+
+
+def register(app: Typer) -> None:
+    app.command("quants")(_quants)
+
+
+@command(workload=workload_options, hardware=hardware_options, media=media_options, source=source_options)
+def _quants(
+    *,
+    words: Annotated[list[str] | None, Argument(metavar="[MODEL] [-- ENGINE FLAGS]", help=MODEL_HELP)] = None,
+    workload: dict[str, Any],
+    hardware: dict[str, Any],
+    media: dict[str, Any],
+    source: dict[str, Any],
+    output: Output,
+) -> Exit:
+    """Compare a model's quants on your hardware, and recommend one.
+
+    \b
+    Example:
+      modelsizer quants microsoft/phi-4 -v 8 -b 448 --ram 32
+    """
+    model, flags = model_and_flags(words)
+    answer = quants(model or _ask_for_model(), flags=flags, **workload, **hardware, **media, **source)
+    if output.as_json:
+        output.json(answer)
+    else:
+        from modelsizer.cli.quants_text import print_quants
+
+        print_quants(answer)
+    output.warn(answer.warnings)
+    return EXITS[answer.status]
+
+
+def _ask_for_model() -> str:
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise UsageError("Name a MODEL, as in: modelsizer quants Qwen/Qwen3-8B")
+    typed: str = prompt("Model (a Hub id or link, a folder or a file)", err=True)
+    # A terminal quotes a path that is dragged into it.
+    return typed.strip().strip("'\"")
