@@ -1,0 +1,97 @@
+"""Which quants are worth comparing, and which one to take."""
+
+import functools
+import re
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+
+from modelsizer.plugin import RunType, Status
+from modelsizer_llamacpp.request import Request
+from modelsizer_llamacpp.solution import Solution, solve
+
+USUAL_QUANT = "Q4_K_M"
+LADDER = ("Q8_0", "Q6_K", "Q5_K_M", "Q5_K_S", USUAL_QUANT, "IQ4_XS", "Q3_K_M", "IQ3_XS", "Q2_K", "IQ2_XS")
+NATIVE_MXFP4 = "MXFP4_MOE"
+_NAME = re.compile(r"(I?Q|TQ|FP|F)(\d{1,2})(?:_K)?(?:_([A-Z]+|\d))?", re.IGNORECASE)
+_GRADES = ("XXS", "XS", "NL", "0", "S", "", "M", "1", "L", "XL")
+
+
+def nominal_bits(quant: str) -> float:
+    """Orders quants by name, so that choosing one does not cost every header. 0 if the name tells nothing."""
+    match = _NAME.search(quant)
+    if match is None:
+        return 0
+    grade = (match[3] or "").upper()
+    rank = _GRADES.index(grade if grade in _GRADES else "") + len(_GRADES) * (match[1].upper() != "IQ")
+    return int(match[2]) + rank / (2 * len(_GRADES))
+
+
+def quant_choices(request: Request) -> tuple[str, ...]:
+    """Largest first: the source's files where it has several, else the usual quants."""
+    own = request.own_checkpoint
+    if own and len(own.variants) > 1:
+        names: Sequence[str] = own.variants
+    elif _is_native_mxfp4(request):
+        # Its published quants all keep the experts as they are, and so hardly differ.
+        names = [(own and own.variant) or NATIVE_MXFP4]
+    else:
+        names = list(dict.fromkeys([*LADDER, *([own.variant] if own and own.variant else [])]))
+    return tuple(sorted(names, key=nominal_bits, reverse=True))
+
+
+def is_quant_open(request: Request) -> bool:
+    own, origin = request.own_checkpoint, request.model.origin
+    if request.workload.quant:
+        return False
+    is_settled = own is not None and bool(origin.file or origin.variant or len(own.variants) < 2)
+    return request.workload.any_quant or not is_settled
+
+
+def choose_quant(request: Request) -> tuple[Solution, str]:
+    """The quant to recommend, planned, and the reason."""
+    choices = quant_choices(request)
+    solved = functools.cache(lambda quant: solve(request, request.checkpoint(quant)))
+    if len(choices) == 1:
+        return solved(choices[0]), "The model was released in this form, and other quants save little."
+
+    def largest(least_bits: float, most_bits: float, holds: Callable[[Solution], bool]) -> Solution | None:
+        return first_that(holds, solved, [quant for quant in choices if least_bits <= nominal_bits(quant) < most_bits])
+
+    if request.gpus and (found := largest(4, 9, _is_all_on_gpu)):
+        is_lossless = nominal_bits(found.checkpoint.variant or "") >= 8
+        why = "It runs wholly on the GPU, and more bits gain next to nothing."
+        return found, why if is_lossless else "It is the largest that runs wholly on the GPU."
+    usual_quant = min(choices, key=lambda quant: abs(nominal_bits(quant) - nominal_bits(USUAL_QUANT)))
+    usual = solved(usual_quant)
+    if _fits(usual) and usual.run_type is RunType.EXPERT_OFFLOAD:
+        return usual, "It loses little quality, and experts in RAM cost little speed."
+    if request.gpus and (found := largest(3, 4, _is_all_on_gpu)):
+        return found, "It loses some quality, but is the largest that runs wholly on the GPU."
+    if _fits(usual):
+        return usual, "It is the usual balance: larger quants are slower from RAM, and smaller ones lose quality."
+    if found := largest(0, nominal_bits(usual_quant), _fits):
+        return found, "It is the largest that fits at all."
+    return solved(choices[-1]), "It is the smallest."
+
+
+def first_that(
+    holds: Callable[[Solution], bool], solved: Callable[[str], Solution], quants: Sequence[str]
+) -> Solution | None:
+    """By bisection, as `quants` shrink from first to last."""
+    index = bisect_left(quants, True, key=lambda quant: holds(solved(quant)))
+    return solved(quants[index]) if index < len(quants) else None
+
+
+def _is_all_on_gpu(solution: Solution) -> bool:
+    return solution.is_all_on_gpu and solution.status is Status.FITS
+
+
+def _fits(solution: Solution) -> bool:
+    return solution.status is not Status.DOES_NOT_FIT
+
+
+def _is_native_mxfp4(request: Request) -> bool:
+    config = request.model.config
+    if own := request.own_checkpoint:
+        return own.metadata.get("general.architecture") == "gpt-oss"
+    return config is not None and config.model_type == "gpt_oss"

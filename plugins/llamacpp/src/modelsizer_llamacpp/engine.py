@@ -1,0 +1,53 @@
+"""The hook: from a model, a workload and llama-server's flags to a plan."""
+
+from collections.abc import Callable
+
+from modelsizer.plugin import Basis, Checkpoint, Hardware, Model, Plan, Scheme, Status, Workload, hookimpl
+from modelsizer_llamacpp import wording
+from modelsizer_llamacpp.choice import choose_quant, is_quant_open, quant_choices
+from modelsizer_llamacpp.flags import parse_flags
+from modelsizer_llamacpp.launch import launch_line
+from modelsizer_llamacpp.request import Request
+from modelsizer_llamacpp.solution import solve
+from modelsizer_llamacpp.ways_out import ways_out
+
+
+@hookimpl
+def plan_memory(
+    model: Model,
+    workload: Workload,
+    hardware: Hardware,
+    flags: tuple[str, ...],
+    quantize: Callable[[Model, Scheme], Checkpoint],
+    load: Callable[[str], Model],
+) -> Plan:
+    request = Request(
+        model=model, workload=workload, hardware=hardware, flags=parse_flags(flags), quantize=quantize, load=load
+    )
+    if is_quant_open(request):
+        solution, quant_reason = choose_quant(request)
+    else:
+        solution, quant_reason = solve(request, request.checkpoint(workload.quant)), None
+    checkpoint, unknown_reason = solution.checkpoint, wording.unknown_reason(solution)
+    return Plan(
+        status=Status.UNKNOWN if unknown_reason else solution.status,
+        reason=unknown_reason or wording.reason(solution),
+        basis=Basis.ESTIMATED if unknown_reason else checkpoint.engine_basis,
+        run_type=solution.run_type,
+        quant=checkpoint.variant,
+        quant_reason=quant_reason,
+        quant_choices=quant_choices(request),
+        weight_bytes=checkpoint.bytes,
+        is_predicted=not checkpoint.files,
+        context_tokens=solution.cells.sequence_tokens,
+        max_context_tokens=solution.max_context_tokens,
+        gpu_percent=solution.gpu_percent,
+        gpu_layers=solution.placement.total_gpu_layers,
+        cpu_moe_layers=solution.placement.cpu_moe_layers,
+        details=tuple(wording.details(solution)),
+        pools=solution.pools,
+        speed=solution.speed,
+        command=launch_line(solution),
+        alternatives=ways_out(solution) if workload.with_alternatives and not unknown_reason else (),
+        warnings=(*checkpoint.warnings, *wording.warnings(solution)),
+    )

@@ -1,0 +1,121 @@
+"""Chooses where the layers go, and then how long the context is."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+
+import attrs
+
+from modelsizer.plugin import SettingsError
+from modelsizer_llamacpp.flags import ALL_LAYERS, Flags
+from modelsizer_llamacpp.memory import Sizer, overflows
+from modelsizer_llamacpp.settings import CELL_STEP, Placement
+from modelsizer_llamacpp.shares import split_layers
+
+
+def most(limit: int, holds: Callable[[int], bool]) -> int:
+    """The largest count up to `limit` that `holds`, or else 0. It must hold for every smaller one too."""
+    if limit < 1 or holds(limit):
+        return max(limit, 0)
+    return bisect_left(range(1, limit), True, key=lambda count: not holds(count))
+
+
+def fits(sizer: Sizer, placement: Placement, context_size: int) -> bool:
+    return not any(map(overflows, sizer.pools(placement, context_size)))
+
+
+def largest_context_size(sizer: Sizer, limit_tokens: int, holds: Callable[[int], bool]) -> int:
+    """The largest `-c` that `holds` and gives a sequence at most about `limit_tokens`; 0 if there is none."""
+    step = CELL_STEP * sizer.settings.sequences
+    return step * most(-(-limit_tokens // CELL_STEP), lambda steps: holds(step * steps))
+
+
+def pinned_placement(sizer: Sizer, flags: Flags) -> Placement:
+    """What llama.cpp makes of the flags, with its defaults for the others: every layer, split by free memory."""
+    layout, count = sizer.layout, len(sizer.gpus)
+    if not count:
+        return on_cpu(sizer)
+    split = _by_free_memory(sizer)
+    if flags.tensor_split and any(flags.tensor_split) and flags.split_mode != "none":
+        split = (*flags.tensor_split, *[0.0] * count)[:count]
+        if not any(split):
+            raise SettingsError(f"--tensor-split gives no share to any of the {count} GPUs. Give one number for each.")
+    taken = min(ALL_LAYERS if flags.gpu_layers is None else flags.gpu_layers, layout.positions)
+    return Placement(
+        gpu_layers=split_layers(taken, split),
+        split=split,
+        cpu_moe_layers=min(flags.cpu_moe_layers or 0, len(layout.layers)) * layout.has_experts,
+        kv_on_gpu=flags.kv_on_gpu is not False,
+    )
+
+
+def on_cpu(sizer: Sizer) -> Placement:
+    return Placement(gpu_layers=(0,) * len(sizer.gpus), uses_gpus=False)
+
+
+@attrs.frozen
+class Search:
+    """Placements for one context size. The GPUs decide: what they cannot hold is left to RAM."""
+
+    sizer: Sizer
+    context_size: int
+
+    def best(self, *, may_offload_kv: bool = True) -> Placement:
+        """The first that the GPUs hold of: everything; all but some experts, or all but the cache; some layers."""
+        layout = self.sizer.layout
+        if not self.sizer.gpus:
+            return on_cpu(self.sizer)
+        if whole := self.arrange(layout.positions):
+            return whole
+        if layout.has_experts:
+            layers = len(layout.layers)
+            with_experts = most(layers, lambda count: bool(self.arrange(layout.positions, layers - count)))
+            return self.arrange(layout.positions, layers - with_experts) or self._some_layers(layers)
+        without_cache = may_offload_kv and self.arrange(layout.positions, kv_on_gpu=False)
+        if without_cache and fits(self.sizer, without_cache, self.context_size):
+            return without_cache
+        return self._some_layers(0)
+
+    def arrange(self, taken: int, cpu_moe_layers: int = 0, *, kv_on_gpu: bool = True) -> Placement | None:
+        """Some split of `taken` layers that every GPU holds."""
+
+        def placed(counts: tuple[int, ...]) -> Placement:
+            return Placement(gpu_layers=counts, cpu_moe_layers=cpu_moe_layers, kv_on_gpu=kv_on_gpu)
+
+        for placement in map(placed, self._splits(taken, placed)):
+            if all(self._holds(placement, gpu) for gpu in range(len(self.sizer.gpus))):
+                return placement
+        return None
+
+    def _some_layers(self, cpu_moe_layers: int) -> Placement:
+        taken = most(len(self.sizer.layout.layers), lambda count: bool(self.arrange(count, cpu_moe_layers)))
+        return (taken and self.arrange(taken, cpu_moe_layers)) or on_cpu(self.sizer)
+
+    def _holds(self, placement: Placement, gpu: int) -> bool:
+        return not overflows(self.sizer.gpu_pool(placement, self.context_size, gpu))
+
+    def _splits(self, taken: int, placed: Callable[[tuple[int, ...]], Placement]) -> Iterator[tuple[int, ...]]:
+        gpus = self.sizer.gpus
+        if len(gpus) == 1:
+            yield (taken,)
+            return
+        # Cards work in turn, so a slower one only costs time while the fastest has room.
+        speeds = [gpu.bandwidth_gbs or 0 for gpu in gpus]
+        if 0 < min(speeds) < max(speeds):
+            yield tuple(taken * (gpu == speeds.index(max(speeds))) for gpu in range(len(gpus)))
+        yield split_layers(taken, _by_free_memory(self.sizer))
+        # Layers differ in size, and the logits weigh on the last card: fill each in turn, from there.
+        filled: tuple[int, ...] = ()
+        for gpu in range(len(gpus) - 1, 0, -1):
+            filled = (self._most_layers(gpu, taken - sum(filled), filled, placed), *filled)
+        yield (taken - sum(filled), *filled)
+
+    def _most_layers(
+        self, gpu: int, left: int, later: tuple[int, ...], placed: Callable[[tuple[int, ...]], Placement]
+    ) -> int:
+        return most(left, lambda count: self._holds(placed((left - count, *[0] * (gpu - 1), count, *later)), gpu))
+
+
+def _by_free_memory(sizer: Sizer) -> tuple[float, ...]:
+    """In MiB. Cards that tell none share equally."""
+    free = tuple(float((gpu.free_bytes or 0) >> 20) for gpu in sizer.gpus)
+    return free if any(free) else (1.0,) * len(free)

@@ -1,0 +1,99 @@
+"""Which weights and caches a placement puts on each device. Nothing here depends on the context."""
+
+import functools
+import itertools
+import struct
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Sequence
+
+import attrs
+
+from modelsizer_llamacpp.layout import KvRows, Layer, Layout, Tensors
+from modelsizer_llamacpp.settings import Placement
+
+
+@attrs.frozen(kw_only=True)
+class Share:
+    """One device's part of a model."""
+
+    layers: tuple[tuple[Layer, int], ...]
+    """Those that it runs, each with its count."""
+    has_output: bool
+    weight_bytes: int
+    read_bytes: int
+    read_parameters: int
+    """For one token."""
+    rows: tuple[tuple[KvRows, int], ...]
+    state_elements: int
+
+
+def split_layers(taken: int, weights: Sequence[float]) -> tuple[int, ...]:
+    """How many of `taken` layers each GPU gets for `-ts weights`. Ties fall as they do in llama.cpp's float32."""
+    sums = list(itertools.accumulate(map(_float32, weights), lambda total, weight: _float32(total + weight)))
+    bounds = [_float32(total / sums[-1]) for total in sums]
+    counts = Counter(bisect_right(bounds, _float32(index / taken)) for index in range(taken))
+    return tuple(counts[gpu] for gpu in range(len(weights)))
+
+
+def first_gpu_layer(layout: Layout, placement: Placement) -> int:
+    return layout.positions - placement.total_gpu_layers
+
+
+def parked_layers(layout: Layout, placement: Placement) -> int:
+    """The layers below this keep their movable tensors in RAM."""
+    return len(layout.layers) if layout.overridden else placement.cpu_moe_layers
+
+
+def gpu_share(layout: Layout, placement: Placement, gpu: int) -> Share:
+    start = first_gpu_layer(layout, placement) + sum(placement.gpu_layers[:gpu])
+    held = range(start, start + placement.gpu_layers[gpu])
+    return _gpu_share(layout, held, max(start, parked_layers(layout, placement)), placement.kv_on_gpu)
+
+
+def host_share(layout: Layout, placement: Placement) -> Share:
+    return _host_share(
+        layout, first_gpu_layer(layout, placement), parked_layers(layout, placement), placement.kv_on_gpu
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def _gpu_share(layout: Layout, held: range, first_whole: int, kv_on_gpu: bool) -> Share:
+    tensors = [(layer.resident, count) for layer, count in layout.tally(held)]
+    tensors += [(layer.movable, count) for layer, count in layout.tally(range(first_whole, held.stop))]
+    return _share(layout, held, tensors, cached=held if kv_on_gpu else range(0), extra_bytes=0)
+
+
+@functools.lru_cache(maxsize=4096)
+def _host_share(layout: Layout, first_on_gpu: int, parked: int, kv_on_gpu: bool) -> Share:
+    held = range(first_on_gpu)
+    tensors = [(layer.resident, count) for layer, count in layout.tally(held)]
+    tensors += [(layer.movable, count) for layer, count in layout.tally(range(max(first_on_gpu, parked)))]
+    shared_bytes = layout.output.largest_bytes[0] if layout.is_tied and len(layout.layers) in held else 0
+    cached = held if kv_on_gpu else range(layout.positions)
+    return _share(layout, held, tensors, cached=cached, extra_bytes=layout.input_bytes - shared_bytes)
+
+
+def _share(layout: Layout, held: range, tensors: list[tuple[Tensors, int]], cached: range, extra_bytes: int) -> Share:
+    layers, has_output = layout.tally(held), len(layout.layers) in held
+    tensors = [*tensors, (layout.output, has_output)]
+    rows: Counter[KvRows] = Counter()
+    for layer, count in layout.tally(cached):
+        for row in layer.rows:
+            rows[row] += count
+    return Share(
+        layers=layers,
+        has_output=has_output,
+        weight_bytes=sum(part.bytes * count for part, count in tensors)
+        + extra_bytes
+        + layout.rope_bytes * bool(layers),
+        read_bytes=sum(part.read_bytes * count for part, count in tensors),
+        read_parameters=sum(part.read_parameters * count for part, count in tensors),
+        rows=tuple(rows.items()),
+        state_elements=sum(layer.state_elements * count for layer, count in layout.tally(cached)),
+    )
+
+
+def _float32(value: float) -> float:
+    rounded: float = struct.unpack("f", struct.pack("f", value))[0]
+    return rounded

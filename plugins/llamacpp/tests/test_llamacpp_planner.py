@@ -1,0 +1,108 @@
+"""The planner's choices are the best that its own figures allow."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from modelsizer.plugin import Device, Origin
+
+GIB = 1 << 30
+
+
+@pytest.fixture(scope="module")
+def repository(checkpoint):
+    """Arguments for a source with files of 5, 2.5, 1.9, 1.25 and 0.6 GiB."""
+    bits = {"BF16": 16, "Q8_0": 8, "Q6_K": 6, "Q4_K_M": 4, "UD-IQ2_XXS": 2}
+    quants = {name: checkpoint(bits=bits[name], variant=name, variants=tuple(sorted(bits))) for name in bits}
+    return {"checkpoint": quants["Q4_K_M"], "quants": quants, "origin": Origin(name="a/b", repo_id="a/b")}
+
+
+@pytest.mark.parametrize(
+    ("gib", "experts", "context", "run_type"),
+    [
+        ((24,), 0, 8192, "gpu"),
+        ((4,), 0, 65536, "kv_offload"),
+        ((3,), 0, 8192, "partial_offload"),
+        ((5,), 4, 8192, "expert_offload"),
+        ((2,), 4, 32768, "partial_offload"),
+        ((0.5,), 0, 8192, "cpu"),
+        ((), 0, 8192, "cpu"),
+    ],
+)
+def test_what_goes_to_ram_first(plan, checkpoint, gib, experts, context, run_type):
+    found = plan(gib=gib, checkpoint=checkpoint(experts=experts), context_tokens=context)
+    assert (found.status, found.run_type) == ("fits", run_type)
+
+
+@settings(max_examples=60, deadline=None)
+@given(st.lists(st.floats(0.5, 8), max_size=3), st.sampled_from([0, 4]), st.sampled_from([None, 1, 3]))
+def test_the_launch_line_gives_the_same_pools_and_no_longer_context_fits(plan, checkpoint, gib, experts, sequences):
+    given = {"gib": gib, "checkpoint": checkpoint(experts=experts), "ram_gib": 16}
+    found = plan(**given, sequences=sequences)
+    flags = found.command[3:]
+    assert found.status == "fits"
+    assert [pool for pool in found.pools if pool.used_bytes] == [p for p in plan(flags, **given).pools if p.used_bytes]
+    if found.context_tokens < 131072:
+        longer = (found.context_tokens + 256) * (sequences or 1)
+        assert plan([*flags, "-c", str(longer)], **given).status == "does_not_fit"
+
+
+@pytest.mark.parametrize("gib", [2.1, 2.5, 3.2])
+def test_no_more_layers_would_fit(plan, gib):
+    found = plan("-c 8192", gib=(gib,))
+    assert plan(f"-c 8192 -ngl {found.gpu_layers + 1}", gib=(gib,)).status == "does_not_fit"
+
+
+def test_no_more_experts_would_fit_however_two_cards_were_split(plan, checkpoint):
+    given = {"gib": (4, 5), "checkpoint": checkpoint(experts=4), "with_alternatives": False}
+    fewer = plan("-c 8192", **given).cpu_moe_layers - 1
+    assert {plan(f"-c 8192 -ncmoe {fewer} -ts {n},{17 - n}", **given).status for n in range(18)} == {"does_not_fit"}
+
+
+def test_a_slower_card_stays_idle_while_the_faster_has_room(plan):
+    cards = [Device(name=f"{gbs}", free_bytes=12 * GIB, bandwidth_gbs=gbs) for gbs in (300, 900)]
+    assert [bool(pool.weight_bytes) for pool in plan("-c 8192", gib=cards).pools[1:]] == [False, True]
+
+
+def test_memory_that_is_not_known_gives_figures_but_no_verdict(plan):
+    for found in (plan(gib=(Device(name="card"),)), plan(ram_gib=None)):
+        assert (found.status, found.context_tokens, found.max_context_tokens) == ("unknown", 8192, None)
+        assert found.pools[1].kv_bytes == GIB // 2
+
+
+@pytest.mark.parametrize(
+    ("gib", "ram_gib", "quant"),
+    [((24,), 64, "Q8_0"), ((3.7,), 64, "Q6_K"), ((2,), 64, "Q4_K_M"), ((), 64, "Q4_K_M"), ((), 2, "UD-IQ2_XXS")],
+)
+def test_the_quant_that_is_chosen(plan, repository, gib, ram_gib, quant):
+    found = plan(gib=gib, ram_gib=ram_gib, **repository)
+    assert (found.status, found.quant) == ("fits", quant)
+    assert found.quant_choices == ("BF16", "Q8_0", "Q6_K", "Q4_K_M", "UD-IQ2_XXS")
+
+
+def test_each_way_out_fits_when_it_is_taken(plan, repository):
+    given = {"gib": (6.5,), **repository}
+    found = plan("-c 65536 -ngl 99", quant="Q8_0", **given)
+    changes = [way.change.split(",")[0] for way in found.alternatives]
+    assert changes == ["Layers in RAM", "Less context", "A q8_0 cache", "A smaller quant", "More GPU memory"]
+    for way in found.alternatives[:-1]:
+        quant, flags = (way.arguments[1], ()) if way.arguments[0] == "--quant" else ("Q8_0", way.arguments[1:])
+        assert plan(["-c", "65536", "-ngl", "99", *flags], quant=quant, **given).status == "fits"
+
+
+def test_a_plan_that_fits_the_gpu_offers_nothing_else(plan):
+    assert plan().alternatives == ()
+
+
+def test_speed_stays_under_what_the_bandwidth_allows(plan, checkpoint):
+    read_bytes = (16 * 144 + 128) << 20
+    dense, sparse = (plan(checkpoint=checkpoint(experts=experts)).speed for experts in (0, 8))
+    assert 0.6 * 500e9 / read_bytes < dense.decode_tps < 500e9 / read_bytes
+    assert dense.low < sparse.decode_tps < dense.decode_tps < dense.high  # one expert of eight is read
+    assert plan(depth_tokens=65536).speed.decode_tps < 500e9 / (read_bytes + 4 * GIB)
+
+
+def test_speed_without_a_bandwidth_is_missing_or_marked(plan):
+    assert plan(gib=(Device(name="card", free_bytes=24 * GIB),)).speed.decode_tps is None
+    assert plan(gib=(), ram_gbs=None).speed.is_assumed
+    assert not plan(ram_gbs=None).speed.is_assumed
