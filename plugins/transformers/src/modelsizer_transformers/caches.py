@@ -3,76 +3,109 @@
 from collections.abc import Iterator
 from typing import Any
 
+import attrs
+import torch
 from transformers import DynamicCache, EncoderDecoderCache, PreTrainedModel
 
 from modelsizer.plugin import CacheKind, Caches, Span, StateCache, StateKind, TokenCache, UnknownError
-from modelsizer_transformers.running import run
+from modelsizer_transformers.running import TOKENS, run
+
+_STATE_DTYPE_KEYS = ("mamba_ssm_dtype", "mamba_ssm_cache_dtype")
 
 
 def read_caches(model: PreTrainedModel) -> Caches:
-    if not model.can_generate() and not any(getattr(module, "is_causal", False) for module in model.modules()):
+    if not _is_causal(model):
         return ()
-    cache = _cache_in(run(model))
+    output = run(model)
+    caches = (getattr(output, name, None) for name in ("cache", "past_key_values", "cache_params"))
+    cache: Any = next((cache for cache in caches if cache is not None), None)
+    if isinstance(cache, tuple | list):  # older models' own code returns a pair of tensors for each layer
+        cache = DynamicCache(cache)
     if isinstance(cache, EncoderDecoderCache):
         return (*_own_caches(model, cache.self_attention_cache), *_cross_caches(model, cache.cross_attention_cache))
-    if type(cache) is not DynamicCache:
-        raise UnknownError(f"{type(model).__name__} keeps no cache of a kind that can be read.")
     return tuple(_own_caches(model, cache))
 
 
-def _cache_in(output: Any) -> Any:
-    found = (getattr(output, name, None) for name in ("cache", "past_key_values", "cache_params"))
-    return next((cache for cache in found if cache is not None), None)
-
-
-def _own_caches(model: PreTrainedModel, cache: Any) -> Iterator[TokenCache | StateCache]:
-    settings = model.config.get_text_config(decoder=True)
-    layer_types = getattr(settings, "layer_types", None) or ()
-    for index, layer in enumerate(cache.layers):
-        if getattr(layer, "keys", None) is not None:
-            is_chunked = "chunked_attention" in layer_types[index : index + 1]
-            yield _attention(index, layer, settings, is_chunked)
-        if state := _state(index, layer):
-            yield state
-    yield from _compressed(model, cache)
-
-
-def _attention(index: int, layer: Any, settings: Any, is_chunked: bool) -> TokenCache:
-    _, heads, _, key_dim = layer.keys.shape
-    value_dim = layer.values.shape[-1]
-    span = Span(tokens=getattr(layer, "sliding_window", None), chunked=is_chunked)
-    if heads == 1 and key_dim == getattr(settings, "kv_lora_rank", None):
-        return TokenCache(
-            layer=index, heads=1, key_dim=key_dim + value_dim, value_dim=0, kind=CacheKind.LATENT, span=span
-        )
-    if settings.model_type == "deepseek_v4":
-        value_dim = 0
-    return TokenCache(layer=index, heads=heads, key_dim=key_dim, value_dim=value_dim, span=span)
-
-
-def _state(index: int, layer: Any) -> StateCache | None:
-    windows = [s for s in getattr(layer, "conv_states", {}).values() if s is not None and s.is_floating_point()]
-    states = [s for s in getattr(layer, "recurrent_states", {}).values() if s is not None]
-    if not windows and not states:
-        return None
-    return StateCache(
-        layer=index,
-        kind=StateKind.MAMBA if states else StateKind.CONVOLUTION,
-        conv_elements=sum(window[..., 1:].numel() for window in windows),
-        recurrent_elements=sum(state.numel() for state in states),
+def _is_causal(model: PreTrainedModel) -> bool:
+    return any(
+        getattr(module, "is_causal", False) or (isinstance(module, PreTrainedModel) and module.can_generate())
+        for module in model.modules()
     )
 
 
-def _compressed(model: PreTrainedModel, cache: Any) -> Iterator[TokenCache]:
+def _own_caches(model: PreTrainedModel, cache: Any) -> Iterator[TokenCache | StateCache]:
+    if not _is_standard(cache) or not all(map(_is_standard, cache.layers)) or _keeps_state_in_modules(model):
+        raise _unreadable(model)
+    settings, recurrence = model.config.get_text_config(decoder=True), _recurrence(model)
+    layer_types = getattr(settings, "layer_types", None) or ()
+    for index, layer in enumerate(cache.layers):
+        if getattr(layer, "keys", None) is not None:
+            window = getattr(layer, "sliding_window", None)
+            if layer.keys.shape[-2] != TOKENS and not (window and window <= TOKENS):
+                raise _unreadable(model)
+            span = Span(tokens=window, chunked="chunked_attention" in layer_types[index : index + 1])
+            yield _latent_or_whole(_pairs(index, layer, span), getattr(settings, "kv_lora_rank", None))
+        yield from _states(index, layer, recurrence, settings)
+    if any(getattr(layer, "compressed_states", None) for layer in cache.layers):
+        yield from _compressed(model)
+
+
+def _is_standard(value: object) -> bool:
+    """A class of the model's own may hold more, or evict by rules of its own."""
+    return type(value).__module__ == DynamicCache.__module__
+
+
+def _keeps_state_in_modules(model: PreTrainedModel) -> bool:
+    attributes = (item for module in model.modules() for item in vars(module).items())
+    return any("state" in name and isinstance(value, torch.Tensor) for name, value in attributes)
+
+
+def _unreadable(model: PreTrainedModel) -> UnknownError:
+    return UnknownError(f"{type(model).__name__} keeps no cache of a standard form, so its size needs a plugin.")
+
+
+def _pairs(index: int, layer: Any, span: Span, kind: CacheKind = CacheKind.KV) -> TokenCache:
+    _, heads, _, key_dim = layer.keys.shape
+    is_one_tensor = layer.keys.equal(layer.values) and layer.keys.any() and layer.keys.isfinite().all()
+    value_dim = 0 if is_one_tensor else layer.values.shape[1] * layer.values.shape[-1] // heads
+    return TokenCache(layer=index, heads=heads, key_dim=key_dim, value_dim=value_dim, kind=kind, span=span)
+
+
+def _latent_or_whole(cache: TokenCache, latent_rank: int | None) -> TokenCache:
+    """transformers keeps a latent in the place of the keys, and its rotary part in that of the values."""
+    if (cache.heads, cache.key_dim) != (1, latent_rank):
+        return cache
+    return attrs.evolve(cache, kind=CacheKind.LATENT, key_dim=cache.entry_elements, value_dim=0)
+
+
+def _states(index: int, layer: Any, recurrence: StateKind, settings: Any) -> Iterator[StateCache]:
+    windows, states = (
+        [tensor for tensor in getattr(layer, name, {}).values() if tensor is not None and tensor.is_floating_point()]
+        for name in ("conv_states", "recurrent_states")
+    )
+    if windows or states:
+        yield StateCache(
+            layer=index,
+            kind=recurrence if states else StateKind.CONVOLUTION,
+            conv_elements=sum(window[..., 1:].numel() for window in windows),  # the oldest column is never read again
+            recurrent_elements=sum(state.numel() for state in states),
+            full_precision=any("32" in str(getattr(settings, key, "")) for key in _STATE_DTYPE_KEYS),
+        )
+
+
+def _recurrence(model: PreTrainedModel) -> StateKind:
+    is_mamba = any("mamba" in type(module).__name__.lower() for module in model.modules())
+    return StateKind.MAMBA if is_mamba else StateKind.DELTA_NET
+
+
+def _compressed(model: PreTrainedModel) -> Iterator[TokenCache]:
     """Indexer keys and compressed histories. Only a cache that records its past tells the tokens in an entry."""
-    if not any(getattr(layer, "compressed_states", None) for layer in cache.layers):
-        return
-    recording: Any = DynamicCache(config=model.config)
-    recording.activate_past_recording()
-    run(model, cache=recording)
-    for index, layer in enumerate(recording.layers):
+    cache: Any = DynamicCache(config=model.config)
+    cache.activate_past_recording()
+    run(model, cache=cache)
+    for index, layer in enumerate(cache.layers):
         for name, states in getattr(layer, "compressed_states", {}).items():
-            history = layer.compression_history[name]
+            history, waiting = layer.compression_history[name], layer.compression_tails.get(name)
             yield TokenCache(
                 layer=index,
                 heads=1,
@@ -80,19 +113,14 @@ def _compressed(model: PreTrainedModel, cache: Any) -> Iterator[TokenCache]:
                 value_dim=0,
                 kind=CacheKind.INDEXER if name == "indexer" else CacheKind.KV,
                 tokens_per_entry=history[0][0] if history else 1,
+                waiting_elements=0 if waiting is None else waiting.numel(),
             )
 
 
 def _cross_caches(model: PreTrainedModel, cache: Any) -> Iterator[TokenCache]:
-    span = Span(tokens=getattr(model.config, "max_source_positions", None))
+    """Whisper pads every clip to one length. The other encoders' output is as long as their input."""
+    is_padded = hasattr(model.config, "num_mel_bins")
+    span = Span(tokens=getattr(model.config, "max_source_positions", None) if is_padded else None)
     for index, layer in enumerate(cache.layers):
         if layer.keys is not None:
-            _, heads, _, key_dim = layer.keys.shape
-            yield TokenCache(
-                layer=index,
-                heads=heads,
-                key_dim=key_dim,
-                value_dim=layer.values.shape[-1],
-                kind=CacheKind.CROSS,
-                span=span,
-            )
+            yield _pairs(index, layer, span, CacheKind.CROSS)

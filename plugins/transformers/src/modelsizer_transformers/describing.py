@@ -4,13 +4,11 @@ import io
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout
+
+from huggingface_hub import constants as hub
 
 from modelsizer.plugin import Architecture, Config, Description, ModelSizerError, Origin, UnknownError
-from modelsizer_transformers.building import build
-from modelsizer_transformers.caches import read_caches
-from modelsizer_transformers.geometry import read_geometry
-from modelsizer_transformers.weights import read_weights
 
 _MAX_CAUSE_CHARACTERS = 200
 
@@ -19,30 +17,37 @@ def describe(config: Config, trusted: Origin | None) -> Description | None:
     """None if neither transformers nor the model's own code knows the type."""
     architecture = None
     try:
-        with _attempt(f"{config.file}: transformers cannot build this model"):
-            model = build(config, trusted)
+        with _attempt(f"{config.file}: transformers cannot build this model", trusted):
+            # Importing these logs and warns, and fails where torch and transformers do not go together.
+            from modelsizer_transformers import building, caches, doubts, geometry, weights
+
+            model = building.build(config, trusted)
             if model is None:
                 return None
-            weights = read_weights(model)
-            architecture = Architecture(weights=weights, geometry=read_geometry(model, weights))
-        with _attempt(f"{config.file}: transformers cannot show this model's cache"):
-            return Description(architecture=architecture, caches=read_caches(model))
+            listed = weights.read_weights(model)
+            built = Architecture(weights=listed, geometry=geometry.read_geometry(model, listed))
+            architecture = doubts.with_doubts(built, model, config)
+        with _attempt(f"{config.file}: transformers cannot show this model's cache", trusted):
+            return Description(architecture=architecture, caches=caches.read_caches(model))
     except UnknownError as error:
         return Description(architecture=architecture, unknown=(str(error),))
 
 
 @contextmanager
-def _attempt(failure: str) -> Iterator[None]:
-    """Silence the libraries, and turn whatever they raise into a reason."""
-    disabled = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):
+def _attempt(failure: str, trusted: Origin | None) -> Iterator[None]:
+    """Keep the libraries silent and off the network, and turn whatever they raise into a reason."""
+    with ExitStack() as stack:
+        stack.callback(logging.disable, logging.root.manager.disable)
+        logging.disable(logging.CRITICAL)
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        stack.enter_context(redirect_stdout(io.StringIO()))
+        if trusted is None:  # a config can name a backbone or a kernel on the Hub
+            stack.callback(setattr, hub, "HF_HUB_OFFLINE", hub.HF_HUB_OFFLINE)
+            hub.HF_HUB_OFFLINE = True
+        try:
             yield
-    except ModelSizerError:
-        raise
-    except Exception as error:
-        cause = " ".join(str(error).split())[:_MAX_CAUSE_CHARACTERS].rstrip(".")
-        raise UnknownError(f"{failure} ({type(error).__name__}: {cause}).") from error
-    finally:
-        logging.disable(disabled)
+        except ModelSizerError:
+            raise
+        except Exception as error:
+            cause = " ".join(str(error).split())[:_MAX_CAUSE_CHARACTERS].rstrip(".")
+            raise UnknownError(f"{failure} ({type(error).__name__}: {cause}).") from error

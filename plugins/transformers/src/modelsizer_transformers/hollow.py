@@ -1,15 +1,15 @@
 """Lets a model whose weights are on the meta device run on real inputs.
 
 A pass wholly on that device stops at the first branch on a value, and routers, masks and indexers are full of
-those. Here only the large weights stay hollow: what they produce has the right shape and is filled with ones.
+those. Here only the large weights stay hollow: what they produce has the right shape and is filled with noise.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 _SMALL_WEIGHT_ELEMENTS = 1 << 16  # norms, biases and buffers, whose values a model may branch on
 _LARGEST_ACTIVATION_ELEMENTS = 1 << 24
@@ -27,13 +27,16 @@ class HollowWeights(TorchFunctionMode):
         if function == _DEVICE_OF_TENSOR:
             return torch.device("cpu")
         kwargs = kwargs or {}
-        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+        tensors = _tensors_in((*args, *kwargs.values()))
         hollow = [tensor for tensor in tensors if tensor.is_meta]
         if not hollow:
             return function(*args, **kwargs)
         if all(tensor.numel() <= _SMALL_WEIGHT_ELEMENTS for tensor in hollow):
             args, kwargs = tree_map_only(torch.Tensor, _filled, (args, kwargs))
             return function(*args, **kwargs)
+        if function is torch.nn.functional.linear and len(args) > 1 and args[0].shape[-1] == args[1].shape[-1]:
+            # The commonest call by far, and one whose shape torch takes a millisecond to work out.
+            return _filled(args[0].new_empty(*args[0].shape[:-1], *args[1].shape[:-1], device="meta"))
         args, kwargs = tree_map_only(torch.Tensor, _hollowed, (args, kwargs))
         if function is torch.Tensor.to:
             args, kwargs = tree_map_only(torch.device, lambda _: torch.device("meta"), (args, kwargs))
@@ -42,10 +45,21 @@ class HollowWeights(TorchFunctionMode):
         return tree_map_only(torch.Tensor, _filled, result) if is_activation else result
 
 
+def _tensors_in(values: Iterable[object]) -> list[torch.Tensor]:
+    tensors = []
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            tensors.append(value)
+        elif isinstance(value, list | tuple):
+            tensors += _tensors_in(value)
+    return tensors
+
+
 def _filled(tensor: torch.Tensor) -> torch.Tensor:
-    if tensor.is_meta and tensor.numel() <= _LARGEST_ACTIVATION_ELEMENTS:
-        return torch.ones(tensor.shape, dtype=tensor.dtype)
-    return tensor
+    if not tensor.is_meta or tensor.numel() > _LARGEST_ACTIVATION_ELEMENTS:
+        return tensor
+    # 1 is a valid index and a valid divisor.
+    return (torch.rand if tensor.is_floating_point() else torch.ones)(tensor.shape, dtype=tensor.dtype)
 
 
 def _hollowed(tensor: torch.Tensor) -> torch.Tensor:

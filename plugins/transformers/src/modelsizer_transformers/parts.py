@@ -7,36 +7,49 @@ from transformers import PreTrainedModel
 
 from modelsizer.plugin import Part
 
-_AUDIO = re.compile(r"audio|speech|sound|acoustic|codec|talker|token2wav|code2wav")
-_VISION = re.compile(r"vision|visual|image|video|vqmodel|\bvit\b")
-_TEXT = re.compile(r"lm_head|language|text_|embed_tokens")
+_OTHER = re.compile(r"audio|speech|sound|acoustic|codec|talker|token2wav|code2wav|protein", re.IGNORECASE)
+_VISION = re.compile(r"vision|visual|image|video|vqmodel|\bvit\b", re.IGNORECASE)
+_TEXT = re.compile(r"lm_head|language_model|\btext_|embed_tokens|^(model\.)?decoder\.")
 
 
 def part_finder(model: PreTrainedModel) -> Callable[[str], Part]:
-    """What lies outside the text model goes by its name, or else to the tower that the model has."""
-    trunks = _text_trunks(model)
-    outside = [name for name, _ in model.named_parameters() if not name.startswith(trunks)]
-    towers = {_tower_named(name) for name in outside} - {None}
-    projector = Part.TEXT if not (trunks and towers) else Part.VISION if Part.VISION in towers else Part.OTHER
+    """A parameter goes by the nested model that holds it, else by its name. What is left is a tower's projector."""
+    nested = _nested_models(model)
 
-    def part_of(name: str) -> Part:
-        if name.startswith(trunks):
-            return Part.TEXT
-        return _tower_named(name) or (Part.TEXT if _TEXT.search(name) else projector)
+    def placed(name: str) -> Part | None:
+        holder = next((part for prefix, part in nested.items() if name.startswith(prefix)), None)
+        return holder or _tower_named(name) or (Part.TEXT if _TEXT.search(name) else None)
 
-    return part_of
+    found = {placed(name) for name, _ in model.named_parameters()}
+    rest = Part.TEXT
+    if Part.TEXT in nested.values() or not found - {None}:
+        rest = next((tower for tower in (Part.VISION, Part.OTHER) if tower in found), _own_part(model))
+    return lambda name: placed(name) or rest
 
 
-def _text_trunks(model: PreTrainedModel) -> tuple[str, ...]:
-    text = model.config.get_text_config(decoder=True)
-    if type(text) is type(model.config):
-        return ()
-    return tuple(
-        f"{name}."
-        for name, module in model.named_modules()
-        if isinstance(module, PreTrainedModel) and type(module.config) is type(text) and not _tower_named(name)
-    )
+def _nested_models(model: PreTrainedModel) -> dict[str, Part]:
+    """By the start of their parameters' names, innermost first."""
+    text_config = type(model.config.get_text_config(decoder=True))
+    nested = {}
+    for name, module in model.named_modules():
+        if isinstance(module, PreTrainedModel) and type(module.config) is not type(model.config):
+            part = _tower_named(name)
+            if part is None and type(module.config) is text_config:
+                part = Part.TEXT
+            elif part is None and not module.config.sub_configs:
+                part = _tower_named(type(module.config).__name__) or _image_part(module)
+            if part:
+                nested[f"{name}."] = part
+    return dict(reversed(nested.items()))
+
+
+def _own_part(model: PreTrainedModel) -> Part:
+    return _image_part(model) or Part.TEXT
+
+
+def _image_part(model: PreTrainedModel) -> Part | None:
+    return Part.VISION if model.main_input_name == "pixel_values" else None
 
 
 def _tower_named(name: str) -> Part | None:
-    return Part.OTHER if _AUDIO.search(name) else Part.VISION if _VISION.search(name) else None
+    return Part.OTHER if _OTHER.search(name) else Part.VISION if _VISION.search(name) else None

@@ -1,5 +1,7 @@
 """One forward pass over a few tokens of text."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -7,13 +9,13 @@ from transformers import PreTrainedModel
 
 from modelsizer_transformers.hollow import HollowWeights
 
-TOKENS = 7
-ENCODED_TOKENS = 5
+TOKENS = 3
+_ENCODED_TOKENS = 5
 
 
 def run(model: PreTrainedModel, **options: Any) -> Any:
     """The output of the whole model or, if that needs more than text, of its decoder."""
-    with torch.no_grad(), HollowWeights():
+    with torch.no_grad(), _repeatably(), HollowWeights():
         try:
             return model(**_inputs(model), use_cache=True, **options)
         except Exception:
@@ -23,16 +25,29 @@ def run(model: PreTrainedModel, **options: Any) -> Any:
             return decoder(**_decoder_inputs(model, decoder), use_cache=True, **options)
 
 
+@contextmanager
+def _repeatably() -> Iterator[None]:
+    """With the same noise each time, and on one thread: tensors this small only make more wait for each other."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 def _inputs(model: PreTrainedModel) -> dict[str, torch.Tensor]:
     if model.config.is_encoder_decoder:
-        return {"input_ids": _text(ENCODED_TOKENS), "decoder_input_ids": _text(TOKENS)}
+        return {"input_ids": _text(_ENCODED_TOKENS), "decoder_input_ids": _text(TOKENS)}
     return {"input_ids": _text(TOKENS)}
 
 
 def _decoder_inputs(model: PreTrainedModel, decoder: PreTrainedModel) -> dict[str, torch.Tensor]:
     inputs = {"input_ids": _text(TOKENS)}
     if model.config.is_encoder_decoder:
-        inputs["encoder_hidden_states"] = torch.ones(1, ENCODED_TOKENS, decoder.config.hidden_size)
+        inputs["encoder_hidden_states"] = torch.ones(1, _ENCODED_TOKENS, decoder.config.hidden_size)
     return inputs
 
 
