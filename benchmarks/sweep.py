@@ -1,0 +1,165 @@
+"""Sizes the default config of every causal-LM and image-text-to-text type in transformers, and judges the answers.
+
+    nice python benchmarks/sweep.py [--plugin transformers] [REGEX]
+
+The reference shares no code with modelsizer. Its parameters are a plain sum over the model. Its cache is every
+tensor that a forward pass leaves, counted at two lengths: the difference is what tokens cost, the rest is state.
+"""
+
+import argparse
+import logging
+import re
+import sys
+import tempfile
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import transformers
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+from transformers.models.auto import modeling_auto
+
+import modelsizer
+
+SHORT, LONG = 4, 8  # within every default window, and whole groups for the caches that pool 4 tokens
+ENCODED = 3
+FAR = 1 << 20  # beyond every window
+LEAST_RIGHT_SHARE = 0.9
+
+
+class ShapesOnly(TorchDispatchMode):
+    """Runs on the meta device, where a question about a value gets the answer that lets a pass go on."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.results: dict[object, Any] = {}
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        leaves = tree_leaves((args, kwargs))
+        if not any(isinstance(leaf, torch.Tensor) and leaf.is_meta for leaf in leaves):
+            return operator(*args, **kwargs)
+        if operator is torch.ops.aten._local_scalar_dense.default:
+            return False if args[0].dtype is torch.bool else 0
+        if operator is torch.ops.aten.nonzero.default:
+            return torch.empty(0, args[0].ndim, dtype=torch.long, device="meta")
+        args, kwargs = tree_map_only(torch.Tensor, lambda tensor: tensor.to("meta"), (args, kwargs))
+        if operator.is_view or operator._schema.is_mutable:
+            return operator(*args, **kwargs)
+        # Layers repeat, and torch is slow at working out a shape.
+        key = operator, repr([(x.shape, x.stride(), x.dtype) if isinstance(x, torch.Tensor) else x for x in leaves])
+        if key not in self.results:
+            self.results[key] = operator(*args, **kwargs)
+        return tree_map_only(torch.Tensor, _fresh, self.results[key])
+
+
+def _fresh(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+
+
+def build(model_type: str, class_name: str) -> Any:
+    """The default model, or None if transformers cannot build it."""
+    try:
+        config, model_class = transformers.AutoConfig.for_model(model_type), getattr(transformers, class_name)
+        config.architectures = [class_name]
+        with torch.device("meta"):
+            return model_class._from_config(config, attn_implementation="eager", experts_implementation="eager").eval()
+    except Exception:
+        return None
+
+
+def cache_after(model: Any, tokens: int) -> Any:
+    """What a pass over text leaves: of the whole model or, if that wants an image too, of its decoder."""
+    text = torch.ones(1, tokens, dtype=torch.long, device="meta")
+    inputs = {"input_ids": text}
+    if model.config.is_encoder_decoder:
+        inputs = {"input_ids": text[:, :ENCODED], "decoder_input_ids": text}
+    try:
+        output = model(**inputs, use_cache=True)
+    except Exception:
+        output = model.get_decoder()(input_ids=text, use_cache=True)
+    cache = next(output[key] for key in ("cache", "past_key_values", "cache_params") if key in output)
+    return getattr(cache, "self_attention_cache", cache)
+
+
+def held(layer: Any) -> Iterator[torch.Tensor]:
+    """Every tensor of numbers that a layer of the cache holds, less the column that a convolution is done with."""
+    for name, value in vars(layer).items():
+        for tensor in tree_leaves(value):
+            if isinstance(tensor, torch.Tensor) and tensor.is_floating_point():
+                yield tensor[..., 1:] if name == "conv_states" else tensor
+
+
+def reference_cache(model: Any) -> dict[str, int] | None:
+    """Elements of state, and of a long context, or None if a pass on the meta device does not get through."""
+    try:
+        with torch.no_grad(), ShapesOnly():
+            short, long = (cache_after(model, tokens).layers for tokens in (SHORT, LONG))
+    except Exception:
+        return None
+    elements = Counter(dict.fromkeys(("state", "tokens"), 0))
+    for before, after in zip(short, long, strict=True):
+        few, many = (sum(tensor.numel() for tensor in held(layer)) for layer in (before, after))
+        per_token = (many - few) // (LONG - SHORT)
+        elements["state"] += few - SHORT * per_token
+        elements["tokens"] += getattr(after, "sliding_window", FAR) * per_token
+    return dict(elements)
+
+
+def our_figures(model: Any, plugin: str | None) -> dict[str, int | None]:
+    with tempfile.TemporaryDirectory() as folder:
+        model.config.save_pretrained(folder)
+        size = modelsizer.size(folder, context=FAR, plugin=plugin)
+    cache = size.cache
+    tokens = None if cache.kv_bytes is None else (cache.kv_bytes + (cache.indexer_bytes or 0)) // 2
+    return {"parameters": size.parameters.total, "state": cache.state_elements, "tokens": tokens}
+
+
+def judge(model: Any, plugin: str | None) -> tuple[str, str]:
+    """The verdict, and what it rests on."""
+    try:
+        ours = our_figures(model, plugin)
+    except modelsizer.ModelSizerError as error:
+        return "unknown", str(error)
+    cache = reference_cache(model)
+    expected = {"parameters": sum(parameter.numel() for parameter in model.parameters()), **(cache or {})}
+    wrong = [
+        f"{name} {figure:,}, not {expected[name]:,}"
+        for name, figure in ours.items()
+        if figure is not None and figure != expected.get(name, figure)
+    ]
+    if wrong:
+        return "wrong", "; ".join(wrong)
+    if None in ours.values():
+        return "unknown", ", ".join(name for name, figure in ours.items() if figure is None)
+    return ("right", "") if cache else ("unchecked", "the parameters are right; the reference has no cache")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("types", nargs="?", default="", metavar="REGEX", help="only the model types that match")
+    parser.add_argument("--plugin", help="the plugin to prefer")
+    arguments = parser.parse_args()
+    logging.disable()
+    warnings.simplefilter("ignore")
+    classes = {
+        **modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
+        **modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES,
+    }
+    verdicts = Counter(dict.fromkeys(("right", "unchecked", "unknown", "wrong"), 0))
+    for model_type in filter(re.compile(arguments.types).search, sorted(classes)):
+        if (model := build(model_type, classes[model_type])) is None:
+            print(f"{model_type:28} does not build", flush=True)
+            continue
+        verdict, detail = judge(model, arguments.plugin)
+        verdicts[verdict] += 1
+        print(f"{model_type:28} {verdict:9} {detail}", flush=True)
+    print(f"Of {verdicts.total()} that build:", ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items()))
+    return int(verdicts["wrong"] > 0 or verdicts["right"] < LEAST_RIGHT_SHARE * verdicts.total())
+
+
+if __name__ == "__main__":
+    sys.exit(main())
