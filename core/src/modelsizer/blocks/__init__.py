@@ -19,7 +19,7 @@ from modelsizer.blocks.mixture import balancing_bias, mixture, sparse_layers
 from modelsizer.blocks.pattern import layer_kinds, listed_kinds
 from modelsizer.blocks.streams import hyper_connections, stream_mixer
 from modelsizer.blocks.tasks import CLASSIFIERS, classifier, language_head, task
-from modelsizer.blocks.tower import projector, tower_attention, vision_tower, vit_layer
+from modelsizer.blocks.tower import projector, tower_attention, vision_tower
 from modelsizer.blocks.wrapper import text_config
 
 __all__ = [
@@ -63,6 +63,5 @@ __all__ = [
     "text_config",
     "tower_attention",
     "vision_tower",
-    "vit_layer",
     "warn_if_changed",
 ]

@@ -1,11 +1,8 @@
 """Vision and audio encoders, and the projectors that carry their features to the text model."""
 
-from modelsizer.blocks.feed_forward import mlp
 from modelsizer.blocks.module import Module
 from modelsizer.config import Config
 from modelsizer.values.weights import Part, Role, Split, Tower
-
-_PROJECTIONS = ("q_proj", "k_proj", "v_proj", "out_proj")
 
 
 def vision_tower(at: Module, vision: Config) -> Module:
@@ -21,27 +18,12 @@ def vision_tower(at: Module, vision: Config) -> Module:
     return at.within(width=width, part=Part.VISION)
 
 
-def vit_layer(
-    layer: Module,
-    mlp_width: int,
+def tower_attention(
+    at: Module,
+    names: tuple[str, ...] = ("q_proj", "k_proj", "v_proj", "out_proj"),
     *,
-    norms: tuple[str, ...] = ("layer_norm1", "layer_norm2"),
-    attention: str = "self_attn",
-    projections: tuple[str, ...] = _PROJECTIONS,
-    mlp_names: tuple[str, ...] = ("mlp.fc1", "mlp.fc2"),
-    norm_bias: bool = True,
     bias: bool = True,
     output_bias: bool | None = None,
-    mlp_bias: bool = True,
-) -> None:
-    """One encoder layer. The defaults are CLIP's names and biases; `bias` and `output_bias` are the attention's."""
-    layer.norm(*norms, bias=norm_bias)
-    tower_attention(layer / attention, projections, bias=bias, output_bias=output_bias)
-    mlp(layer, mlp_width, names=mlp_names, bias=mlp_bias)
-
-
-def tower_attention(
-    at: Module, names: tuple[str, ...] = _PROJECTIONS, *, bias: bool = True, output_bias: bool | None = None
 ) -> None:
     """Square projections; with two `names`, the first is a fused QKV. Every head has its own keys, so all split."""
     *inputs, output = names

@@ -1,0 +1,104 @@
+"""MiniCPM-V 4.6: Qwen3.5 with a SigLIP that merges patches midway, and again at its end."""
+
+import math
+from collections.abc import Iterator
+
+import attrs
+
+from modelsizer.plugin import (
+    Config,
+    Media,
+    Module,
+    Processor,
+    UnknownError,
+    VisualTokens,
+    blocks,
+    family,
+)
+from modelsizer_multimodal.common import Size, grids_of, pair, refuse_max_pixels, tile_limit
+from modelsizer_multimodal.towers import VIT_BASE, siglip
+
+_ID_TOKENS = 3  # <image_id>, a digit and </image_id>
+_THINNEST = 20  # the aspect ratio up to which the costliest size is sought; the cost of a strip has no bound
+
+
+@family(tie_word_embeddings=False, merger_times=1, vision_config={**VIT_BASE, "window_kernel_size": 2})
+def _minicpmv4_6(config: Config, model: Module) -> None:
+    text_width = model.include(blocks.text_config(config, "qwen3_5_text"), body="model.language_model")
+    vision = config.child("vision_config")
+    seeing = blocks.vision_tower(model / "model", vision)
+    siglip(seeing / "vision_tower", vision)
+    inner, window = seeing / "vision_tower.vit_merger", math.prod(pair(vision, "window_kernel_size"))
+    inner.norm("layer_norm1", bias=True)
+    blocks.tower_attention(inner / "self_attn")
+    _merger(inner, window * seeing.width, window * vision.size("intermediate_size"), seeing.width)
+    *earlier, last = seeing.layers("merger.mlp", config.depth("merger_times"))
+    for merger in earlier:
+        _merger(merger, 4 * seeing.width, 4 * seeing.width, seeing.width)
+    _merger(last, 4 * seeing.width, 4 * seeing.width, text_width)
+
+
+def _merger(at: Module, inputs: int, hidden: int, outputs: int) -> None:
+    at.norm("pre_norm", width=inputs, bias=True)
+    blocks.projector(at, inputs, hidden, outputs)
+
+
+@attrs.frozen(kw_only=True)
+class _Slicer:
+    """A thumbnail and, for a large image, a grid of slices. Each is scaled to the area of a square of `side`."""
+
+    side: int
+    cell: int
+    most_slices: int
+
+    def count(self, height: int, width: int) -> tuple[int, int]:
+        """The features and the markers of one image or frame."""
+        thumbnail, wanted = self._cells(height, width), min(math.ceil(height * width / self.side**2), self.most_slices)
+        if wanted <= 1:
+            return thumbnail, 2
+        counts = range(max(wanted - 1, 2), min(wanted + 1, self.most_slices) + 1)
+        rows, columns = min(
+            (grid for count in counts for grid in grids_of(count)),
+            key=lambda grid: (abs(math.log(width / height) - math.log(grid[1] / grid[0])), -grid[0]),
+        )
+        each = self._cells(max(round(height / rows), 1), max(round(width / columns), 1))
+        return thumbnail + rows * columns * each, 2 + 2 * rows * columns + rows - 1
+
+    def candidates(self) -> Iterator[Size]:
+        """Large images whose thumbnail or slices are just tall enough to round up, and so as wide as can be."""
+        height = 4 * self.side * self.most_slices
+        grids = [(1, 1), *grids_of(self.most_slices), *grids_of(self.most_slices - 1)]
+        yield height, height
+        for edge in range(self.cell // 2, 2 * self.side, self.cell)[:64]:
+            for scaled_height in (edge, edge + 1):
+                for rows, columns in grids:
+                    ratio = (self.side / (scaled_height + 0.1)) ** 2 * columns / rows
+                    if 1 / _THINNEST <= ratio <= _THINNEST:
+                        yield height, int(height * ratio)
+
+    def _cells(self, height: int, width: int) -> int:
+        ratio = width / height
+        height = int(self.side / math.sqrt(ratio))
+        return max(round(height / self.cell), 1) * max(round(int(height * ratio) / self.cell), 1)
+
+
+def _tokens(config: Config, processor: Processor, media: Media) -> VisualTokens:
+    refuse_max_pixels(media)
+    settings = blocks.processor_settings(processor, media, downsample_mode=config.text("downsample_mode", "16x"))
+    if media.frames > 1 and settings.size("stack_frames", 1) > 1:
+        raise UnknownError(f"{settings.field('stack_frames')} is over 1, so the video's duration decides its tokens.")
+    slicer = _Slicer(
+        side=settings.size("scale_resolution", 448),
+        cell=settings.size("patch_size", 14) * (2 if settings.get("downsample_mode") == "4x" else 4),
+        most_slices=tile_limit(settings, "max_slice_nums", 9) if settings.flag("slice_mode", default=True) else 1,
+    )
+    id_tokens = _ID_TOKENS if (processor.image or settings).flag("use_image_id", default=True) else 0
+
+    def rule(height: int, width: int) -> blocks.Tokens:
+        features, markers = slicer.count(height, width)
+        return blocks.Tokens(media.frames * features, media.frames * markers + id_tokens)
+
+    return blocks.media_cost(processor, media, rule, slicer.candidates())
+
+
+minicpmv4_6 = _minicpmv4_6.with_visual_tokens(_tokens)
