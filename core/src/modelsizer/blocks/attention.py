@@ -5,8 +5,8 @@ from collections.abc import Callable
 import attrs
 
 from modelsizer.blocks.module import Module
+from modelsizer.blocks.pattern import layer_kinds
 from modelsizer.config import Config
-from modelsizer.errors import UnknownError
 from modelsizer.values.cache import CacheKind, Span, TokenCache
 from modelsizer.values.weights import Role
 
@@ -108,19 +108,11 @@ def projection_norms(at: Module, heads: Heads) -> None:
 
 def spans(config: Config, slides: Callable[[int], bool] = lambda index: True) -> list[Span]:
     """Each layer's span, by `layer_types`. Without that key, `slides(index)` tells who uses the window or chunk."""
-    count = config.depth("num_hidden_layers")
     window, chunk = config.optional_size("sliding_window"), config.optional_size("attention_chunk_size")
     sliding, chunked = Span(tokens=window), Span(tokens=chunk, chunked=chunk is not None)
-    types = config.texts("layer_types")
-    if not types:
-        local = sliding if window else chunked
-        return [local if slides(index) else FULL for index in range(count)]
-    if len(types) < count:
-        raise config.error("layer_types", f"must have an entry for each of the {count} layers")
     by_type = {"attention": FULL, "full_attention": FULL, "sliding_attention": sliding, "chunked_attention": chunked}
-    if strange := set(types) - by_type.keys():
-        raise UnknownError(f"{config.file}: layer_types has {min(strange)!r}, which this family does not know.")
-    return [by_type[name] for name in types[:count]]
+    local = sliding if window else chunked
+    return layer_kinds(config, "layer_types", by_type, lambda index: local if slides(index) else FULL)
 
 
 def all_but_every(period: int) -> Callable[[int], bool]:

@@ -7,7 +7,9 @@ from modelsizer.config import Config
 from modelsizer.values.weights import Part, Role
 
 
-def draft_layers(model: Module, config: Config, *, own_tables: bool = False) -> list[Module]:
+def draft_layers(
+    model: Module, config: Config, *, own_tables: bool = False, norm: str = "shared_head.norm"
+) -> list[Module]:
     """DeepSeek-V3's kind, numbered on from the last layer. Fill each like a layer of the model.
 
     With `own_tables`, the checkpoint stores the embedding and the head again in each.
@@ -16,7 +18,7 @@ def draft_layers(model: Module, config: Config, *, own_tables: bool = False) -> 
     count, first = config.depth("num_nextn_predict_layers", 0, least=0), config.depth("num_hidden_layers")
     layers = model.within(width=width, part=Part.DRAFT).layers("model.layers", count, first=first)
     for layer in layers:
-        layer.norm("enorm", "hnorm", "shared_head.norm")
+        layer.norm("enorm", "hnorm", norm)
         layer.linear("eh_proj", width, 2 * width)
         if own_tables:
             layer.tensor("embed_tokens.weight", vocabulary, width, role=Role.EMBEDDING)

@@ -9,7 +9,9 @@ from modelsizer.config import Config
 def warn_if_changed(model: Module, config: Config, **usual: object) -> None:
     """Warn of each key that the file sets to something else. The model's own code may build other shapes from it."""
     for key, value in usual.items():
-        if key in config and config.get(key) != value:
+        stated = config.get(key)
+        is_repeated = isinstance(stated, list) and stated == [value] * len(stated)  # once for each layer
+        if key in config and stated != value and not is_repeated:
             model.warn(
                 f"{config.field(key)} is taken as {json.dumps(value)}, as transformers takes it. "
                 "If the model's own code obeys it, the figures differ."

@@ -6,7 +6,6 @@ PROJECTIONS = ("q_proj", "k_proj", "v_proj", "out_proj")
 POSITION_OFFSET = 2  # fairseq's tables of positions start with rows for padding
 
 _GENERATORS = ("ForConditionalGeneration", "ForCausalLM")
-_SPELLINGS = {"hidden_size": "d_model", "num_hidden_layers": "decoder_layers"}
 
 
 @family(
@@ -80,7 +79,10 @@ def whisper(config: Config, model: Module) -> None:
 
 def _respelled(config: Config) -> Config:
     """These files' own `num_hidden_layers` counts the encoder's layers."""
-    return config.with_values(num_hidden_layers=None).with_aliases(**_SPELLINGS)
+    config = config.with_overrides(encoder_layers="num_hidden_layers", encoder_attention_heads="num_attention_heads")
+    return config.with_values(num_hidden_layers=None).with_aliases(
+        hidden_size="d_model", num_hidden_layers="decoder_layers"
+    )
 
 
 def _encoder_layers(encoder: Module, config: Config, *, key_bias: bool) -> None:

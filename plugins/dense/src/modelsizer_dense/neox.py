@@ -7,7 +7,7 @@ from modelsizer.plugin import Config, Heads, Module, blocks, family
 _ATTENTION = ("query_key_value", "dense")
 _MLP = ("dense_h_to_4h", "dense_4h_to_h")
 _NORMS = ("input_layernorm", "post_attention_layernorm")
-_SPELLINGS = {"hidden_size": "n_embed", "num_hidden_layers": "n_layer", "num_attention_heads": "n_head"}
+_SPELLINGS = {"num_hidden_layers": "n_layer", "num_attention_heads": "n_head"}
 
 
 @family(
@@ -41,7 +41,9 @@ def gpt_neox(config: Config, model: Module) -> None:
     tie_word_embeddings=True,
 )
 def bloom(config: Config, model: Module) -> None:
-    config = config.with_aliases(**_SPELLINGS, max_position_embeddings="seq_length")
+    config = config.with_overrides(hidden_size="n_embed").with_aliases(
+        **_SPELLINGS, max_position_embeddings="seq_length"
+    )
     heads = Heads.sharing_width(config)
     _layers(config, model, heads, _NORMS, mlp_width=4 * heads.query_width, bias=True)
     model.norm("transformer.word_embeddings_layernorm", width=heads.query_width, bias=True)
@@ -58,7 +60,7 @@ def bloom(config: Config, model: Module) -> None:
     parallel_attn=True,
 )
 def falcon(config: Config, model: Module) -> None:
-    config = config.with_aliases(**_SPELLINGS)
+    config = config.with_overrides(hidden_size="n_embed").with_aliases(**_SPELLINGS)
     mlp_width = config.size("ffn_hidden_size", 4 * config.size("hidden_size"))
     _layers(config, model, _falcon_heads(config), _falcon_norms(config), mlp_width=mlp_width, bias=config.flag("bias"))
 

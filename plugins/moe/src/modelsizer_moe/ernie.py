@@ -1,7 +1,8 @@
 """Baidu's ERNIE 4.5 MoE."""
 
+import attrs
+
 from modelsizer.plugin import Config, Heads, Module, Span, blocks, family
-from modelsizer_moe.drafts import draft_layers
 
 
 @family(
@@ -22,15 +23,20 @@ from modelsizer_moe.drafts import draft_layers
     moe_layer_interval=1,
 )
 def ernie4_5_moe(config: Config, model: Module) -> None:
-    config = config.with_aliases(moe_num_experts="num_experts", moe_k="num_experts_per_tok")
+    config = config.with_overrides(moe_num_experts="num_experts", moe_k="num_experts_per_tok")
     layers = blocks.decoder(model, config, head_bias=config.flag("use_bias"))
     for layer, span in zip(layers, blocks.spans(config), strict=True):
         _layer(layer, config, span, is_sparse=_is_sparse(config, layer.index))
-    for layer in draft_layers(model, config, "model.mtp_block"):
+    _draft_layers(model, config.with_aliases(num_nextn_predict_layers="num_mtp_layers"))
+
+
+def _draft_layers(model: Module, config: Config) -> None:
+    count = config.depth("num_nextn_predict_layers", 0, least=0)
+    for number, layer in enumerate(blocks.draft_stack(model, config, "model.mtp_block", count)):
         _layer(layer, config, None, is_sparse=False)
-        beside = (model / "model").within(width=layer.width, part=layer.part)
-        beside.norm(f"mtp_emb_norm.{layer.index}", f"mtp_hidden_norm.{layer.index}")
-        beside.linear(f"mtp_linear_proj.{layer.index}", layer.width, 2 * layer.width, bias=config.flag("use_bias"))
+        body = attrs.evolve(layer, name="model")
+        body.norm(f"mtp_emb_norm.{number}", f"mtp_hidden_norm.{number}")
+        body.linear(f"mtp_linear_proj.{number}", layer.width, 2 * layer.width, bias=config.flag("use_bias"))
 
 
 def _is_sparse(config: Config, index: int) -> bool:

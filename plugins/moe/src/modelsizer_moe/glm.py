@@ -1,7 +1,6 @@
 """GLM-4.5 and its successors, and dots.llm1: ordinary attention with DeepSeek's experts."""
 
-from modelsizer.plugin import Config, Heads, Module, Role, Span, blocks, family
-from modelsizer_moe.drafts import draft_layers, join_streams
+from modelsizer.plugin import Config, Heads, Module, Span, blocks, family
 
 
 @family(
@@ -22,12 +21,9 @@ from modelsizer_moe.drafts import draft_layers, join_streams
 def glm4_moe(config: Config, model: Module) -> None:
     for layer, span in zip(blocks.decoder(model, config), blocks.spans(config), strict=True):
         _glm_layer(layer, config, span)
-    for layer in draft_layers(model, config):
+    config = config.with_aliases(num_nextn_predict_layers="num_mtp_layers")
+    for layer in blocks.draft_layers(model, config, own_tables=True):
         _glm_layer(layer, config, None)
-        join_streams(layer)
-        layer.tensor("embed_tokens.weight", config.size("vocab_size"), layer.width, role=Role.EMBEDDING)
-        layer.norm("shared_head.norm")
-        layer.linear("shared_head.head", config.size("vocab_size"), layer.width, Role.HEAD)
 
 
 @family(
@@ -62,8 +58,5 @@ def _glm_layer(layer: Module, config: Config, span: Span | None) -> None:
 def _feed_forward(at: Module, config: Config) -> None:
     if at.index < config.count("first_k_dense_replace"):
         blocks.mlp(at, config.size("intermediate_size"))
-        return
-    count, per_token = blocks.routing(config.with_aliases(n_routed_experts="num_local_experts"), "n_routed_experts")
-    width = config.size("moe_intermediate_size")
-    blocks.experts(at, width, count=count, per_token=per_token)
-    blocks.shared_expert(at / "shared_experts", width * config.count("n_shared_experts"))
+    else:
+        blocks.mixture(at, config.with_overrides(n_routed_experts="num_local_experts"))

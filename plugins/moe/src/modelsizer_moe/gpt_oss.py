@@ -14,12 +14,12 @@ from modelsizer.plugin import Config, Heads, Module, Role, Split, blocks, family
     max_position_embeddings=131072,
     sliding_window=128,
     attention_bias=True,
-    num_experts=128,
+    num_local_experts=128,
     num_experts_per_tok=4,
 )
 def gpt_oss(config: Config, model: Module) -> None:
     heads, spans = Heads.from_config(config), blocks.spans(config, blocks.all_but_every(2))
-    count, per_token = blocks.routing(config.with_aliases(num_experts="num_local_experts"), "num_experts")
+    count, per_token = blocks.routing(config.with_overrides(num_local_experts="num_experts"), "num_local_experts")
     width = config.size("intermediate_size")
     for layer in blocks.decoder(model, config):
         layer.norm("input_layernorm", "post_attention_layernorm")

@@ -1,8 +1,6 @@
 """Tencent's Hunyuan-A13B and Hy3."""
 
 from modelsizer.plugin import Config, Heads, Module, Span, UnknownError, blocks, family
-from modelsizer_moe.drafts import draft_layers, join_streams
-from modelsizer_moe.publisher_keys import sparse_layers, warn_of_conflicts
 
 
 @family(
@@ -16,14 +14,13 @@ from modelsizer_moe.publisher_keys import sparse_layers, warn_of_conflicts
     moe_topk=1,
 )
 def hunyuan_v1_moe(config: Config, model: Module) -> None:
-    config = config.with_aliases(
-        head_dim="attention_head_dim", num_experts="num_local_experts", moe_topk="num_experts_per_tok"
-    )
+    config = config.with_aliases(head_dim="attention_head_dim")
+    config = config.with_overrides(num_experts="num_local_experts", moe_topk="num_experts_per_tok")
     for key in ("use_cla", "use_mla"):
         if config.flag(key):
             raise UnknownError(f"{config.file}: {key} asks for attention that only the model's own code builds.")
     heads, spans, width = Heads.from_config(config), blocks.spans(config), config.size("intermediate_size")
-    warn_of_conflicts(
+    blocks.warn_if_changed(
         model, config, moe_intermediate_size=width, num_shared_expert=1, use_mixed_mlp_moe=True, moe_layer_num_skipped=0
     )
     layers = blocks.decoder(model, config)
@@ -63,13 +60,11 @@ def hunyuan(config: Config, model: Module) -> None:
     first_k_dense_replace=1,
 )
 def hy_v3(config: Config, model: Module) -> None:
-    sparse = sparse_layers(config, lambda index: index >= config.count("first_k_dense_replace"))
+    sparse = blocks.sparse_layers(config)
     for layer, span in zip(blocks.decoder(model, config), blocks.spans(config), strict=True):
         _hy_layer(layer, config, span, is_sparse=sparse[layer.index])
-    for layer in draft_layers(model, config):
+    for layer in blocks.draft_layers(model, config, norm="final_layernorm"):
         _hy_layer(layer, config, None, is_sparse=True)
-        join_streams(layer)
-        layer.norm("final_layernorm")
 
 
 def _hy_layer(layer: Module, config: Config, span: Span | None, *, is_sparse: bool) -> None:
@@ -79,9 +74,10 @@ def _hy_layer(layer: Module, config: Config, span: Span | None, *, is_sparse: bo
     if not is_sparse:
         blocks.mlp(layer / "mlp", config.size("intermediate_size"), bias=mlp_bias)
         return
-    count, per_token = blocks.routing(config.with_aliases(num_experts="num_local_experts"), "num_experts")
+    count, per_token = blocks.routing(config.with_overrides(num_experts="num_local_experts"), "num_experts")
     width = config.size("moe_intermediate_size")
     blocks.experts(layer / "mlp", width, count=count, per_token=per_token, router="router.gate")
+    blocks.balancing_bias(layer / "mlp", count, "expert_bias")
     # With no shared experts, transformers builds one as wide as a dense layer's MLP.
     shared_width = width * config.count("num_shared_experts") or config.size("intermediate_size")
     blocks.shared_expert(layer / "mlp.shared_mlp", shared_width, bias=mlp_bias)

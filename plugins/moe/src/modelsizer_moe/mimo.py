@@ -5,8 +5,6 @@ from collections.abc import Callable
 import attrs
 
 from modelsizer.plugin import Config, Heads, Module, Span, Split, blocks, family
-from modelsizer_moe.drafts import draft_layers, join_streams
-from modelsizer_moe.publisher_keys import sparse_layers, warn_of_conflicts
 
 
 @family(
@@ -27,30 +25,38 @@ from modelsizer_moe.publisher_keys import sparse_layers, warn_of_conflicts
     num_nextn_predict_layers=3,  # what the published checkpoint holds; its config does not say
 )
 def mimo_v2_flash(config: Config, model: Module) -> None:
-    config = config.with_aliases(n_routed_experts="num_local_experts", sliding_window="sliding_window_size")
-    window = config.size("sliding_window")
-    full = attrs.evolve(Heads.from_config(config), value_dim=config.size("v_head_dim"))
-    sliding = attrs.evolve(full, kv=2 * full.kv)
-    _warn_of_sliding_keys(model, config, sliding)
+    config = config.with_aliases(sliding_window="sliding_window_size").with_overrides(
+        n_routed_experts="num_local_experts"
+    )
+    window = Span(tokens=config.size("sliding_window"))
     slides = _marked(config, "hybrid_layer_pattern", lambda index: index > 0 and index % 6 != 5)
-    spans = blocks.spans(config.with_values(sliding_window=window), slides)
-    sparse = sparse_layers(config, _marked(config, "moe_layer_freq", lambda index: index > 0))
-    count, per_token = blocks.routing(config, "n_routed_experts")
-    for layer, span in zip(blocks.decoder(model, config), spans, strict=True):
+    spans = blocks.spans(config.with_values(sliding_window=window.tokens), slides)
+    usually_sparse = _marked(config, "moe_layer_freq", lambda index: index > 0)
+    sparse = blocks.layer_kinds(config, "mlp_layer_types", {"dense": False, "sparse": True}, usually_sparse)
+    for layer in blocks.decoder(model, config):
         layer.norm("input_layernorm", "post_attention_layernorm")
-        _attention(layer / "self_attn", config, sliding if span.tokens else full, span)
+        _attention(layer / "self_attn", config, spans[layer.index])
         if sparse[layer.index]:
-            blocks.experts(layer / "mlp", config.size("moe_intermediate_size"), count=count, per_token=per_token)
+            blocks.mixture(layer / "mlp", config.with_values(n_shared_experts=0))
         else:
             blocks.mlp(layer / "mlp", config.size("intermediate_size"))
-    for layer in draft_layers(model, config, "model.mtp.layers"):
-        layer.norm("input_layernorm", "pre_mlp_layernorm", "final_layernorm")
-        join_streams(layer)
-        _attention(layer / "self_attn", config, sliding, Span(tokens=window))
+    for layer in blocks.draft_stack(
+        model, config, "model.mtp.layers", config.depth("num_nextn_predict_layers", least=0)
+    ):
+        layer.norm("enorm", "hnorm", "input_layernorm", "pre_mlp_layernorm", "final_layernorm")
+        layer.linear("eh_proj", layer.width, 2 * layer.width)
+        _attention(layer / "self_attn", config, window)
         blocks.mlp(layer / "mlp", config.size("intermediate_size"))
+    _warn_of_unread_keys(model, config, _heads(config, window))
 
 
-def _attention(at: Module, config: Config, heads: Heads, span: Span) -> None:
+def _heads(config: Config, span: Span) -> Heads:
+    heads = Heads.from_config(config)
+    return attrs.evolve(heads, kv=2 * heads.kv if span.tokens else heads.kv, value_dim=config.size("v_head_dim"))
+
+
+def _attention(at: Module, config: Config, span: Span) -> None:
+    heads = _heads(config, span)
     blocks.attention(at, heads, bias=config.flag("attention_bias"), output_bias=False, span=span)
     if span.tokens:
         at.tensor("attention_sink_bias", heads.query, split=Split.OUTPUT)
@@ -62,14 +68,15 @@ def _marked(config: Config, key: str, usually: Callable[[int], bool]) -> Callabl
     return lambda index: marks[index] > 0 if index < len(marks) else usually(index)
 
 
-def _warn_of_sliding_keys(model: Module, config: Config, heads: Heads) -> None:
-    warn_of_conflicts(
+def _warn_of_unread_keys(model: Module, config: Config, sliding: Heads) -> None:
+    blocks.warn_if_changed(
         model,
         config,
-        swa_num_attention_heads=heads.query,
-        swa_num_key_value_heads=heads.kv,
-        swa_head_dim=heads.dim,
-        swa_v_head_dim=heads.value_dim,
+        swa_num_attention_heads=sliding.query,
+        swa_num_key_value_heads=sliding.kv,
+        swa_head_dim=sliding.dim,
+        swa_v_head_dim=sliding.value_dim,
         add_swa_attention_sink_bias=True,
         add_full_attention_sink_bias=False,
+        n_shared_experts=0,
     )

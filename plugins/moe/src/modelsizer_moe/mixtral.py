@@ -11,7 +11,7 @@ from modelsizer.plugin import Config, Heads, Module, blocks, family
     num_attention_heads=32,
     num_key_value_heads=8,
     max_position_embeddings=131072,
-    num_experts=8,
+    num_local_experts=8,
     num_experts_per_tok=2,
 )
 def mixtral(config: Config, model: Module) -> None:
@@ -22,7 +22,7 @@ def mixtral(config: Config, model: Module) -> None:
         _experts(layer, config)
 
 
-@family(**{**mixtral.defaults, "vocab_size": 32064, "intermediate_size": 6400, "num_experts": 16})
+@family(**{**mixtral.defaults, "vocab_size": 32064, "intermediate_size": 6400, "num_local_experts": 16})
 def phimoe(config: Config, model: Module) -> None:
     heads, spans = Heads.from_config(config), blocks.spans(config)
     for layer in blocks.decoder(model, config, norm_bias=True, head_bias=config.flag("lm_head_bias")):
@@ -40,7 +40,7 @@ def phimoe(config: Config, model: Module) -> None:
     num_key_value_heads=8,
     head_dim=128,
     max_position_embeddings=196608,
-    num_experts=256,
+    num_local_experts=256,
     num_experts_per_tok=8,
 )
 def minimax_m2(config: Config, model: Module) -> None:
@@ -55,6 +55,6 @@ def minimax_m2(config: Config, model: Module) -> None:
 
 
 def _experts(layer: Module, config: Config) -> None:
-    count, per_token = blocks.routing(config.with_aliases(num_experts="num_local_experts"), "num_experts")
+    count, per_token = blocks.routing(config.with_overrides(num_local_experts="num_experts"), "num_local_experts")
     width = config.size("intermediate_size")
     blocks.experts(layer / "block_sparse_moe", width, count=count, per_token=per_token, names=("w1", "w3", "w2"))

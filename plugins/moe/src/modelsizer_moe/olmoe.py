@@ -10,12 +10,12 @@ from modelsizer.plugin import Config, Heads, Module, blocks, family
     num_hidden_layers=16,
     num_attention_heads=16,
     max_position_embeddings=4096,
-    num_local_experts=64,
+    num_experts=64,
     num_experts_per_tok=8,
 )
 def olmoe(config: Config, model: Module) -> None:
     heads, spans = Heads.from_config(config), blocks.spans(config)
-    count, per_token = blocks.routing(config.with_aliases(num_local_experts="num_experts"), "num_local_experts")
+    count, per_token = blocks.routing(config.with_overrides(num_experts="num_local_experts"), "num_experts")
     for layer in blocks.decoder(model, config):
         layer.norm("input_layernorm", "post_attention_layernorm")
         blocks.attention(layer / "self_attn", heads, bias=config.flag("attention_bias"), span=spans[layer.index])
