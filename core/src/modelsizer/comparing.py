@@ -20,7 +20,7 @@ _EXPERT_INDEX = re.compile(r"(?<=experts)\.(expert_)?\d+(?=\.)")
 _WRAPPERS = frozenset({"*", "model", "base_model", "base_layer", "_orig_mod", "module"})
 _WEIGHT_SUFFIX = re.compile(r"(\.(weight|qweight|weight_packed|gamma)|_blocks)$")
 _BIAS_SUFFIX = re.compile(r"(\.beta|_bias)$")
-_LAYER_INDEX = re.compile(r"(?:^|\.)(\d+)\.")
+_LAYER_INDEX = re.compile(r"(?:^|\.)(\d{1,6})\.")
 
 
 @attrs.frozen
@@ -134,7 +134,9 @@ def _is_buffer(tensor: StoredTensor) -> bool:
     if len(tensor.shape) == 4 and tensor.shape[:2] == (1, 1):
         return True
     is_of_layer = _WEIGHT_SUFFIX.search(tensor.name) or tensor.name.endswith(".bias")
-    return not is_of_layer and (len(tensor.shape) < 2 or tensor.dtype.startswith(("I", "U", "BOOL")))
+    return not is_of_layer and (
+        sum(side > 1 for side in tensor.shape) < 2 or tensor.dtype.startswith(("I", "U", "BOOL"))
+    )
 
 
 def _cancel(unmatched: list[Match], group_of: Callable[[Match], Hashable]) -> tuple[list[Match], list[Match]]:

@@ -61,13 +61,13 @@ class Loader:
 
     def _described(self, model: Model) -> Model:
         description = Description(unknown=model.unknown)
+        describe = Describer(self.registry, model.origin if self.options.get("trust_remote_code") else None)
         if model.config is not None:
-            trusted = model.origin if self.options.get("trust_remote_code") else None
-            description = Describer(self.registry, trusted)(model.config)
+            description = describe(model.config)
         architecture, checkpoint = description.architecture, model.checkpoint
         if architecture and checkpoint and checkpoint.format == PICKLE_FORMAT:
             checkpoint = spread_over(architecture, checkpoint)
-        return attrs.evolve(
+        described = attrs.evolve(
             model,
             checkpoint=checkpoint,
             architecture=architecture,
@@ -79,6 +79,11 @@ class Loader:
                 *(architecture.warnings if architecture else ()),
             ),
         )
+        if checkpoint is None or checkpoint.format == PICKLE_FORMAT:
+            return described
+        from modelsizer.reconciling import reconcile
+
+        return reconcile(described, describe)
 
 
 def _stored_model(source: Source, checkpoint: Checkpoint | None) -> Model:

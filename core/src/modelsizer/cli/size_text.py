@@ -63,6 +63,8 @@ def _weights(size: Size) -> Rows:
     }
     if weights.text_bytes != weights.bytes:
         yield from ((f"  {label}", bytes_text(part), "") for label, part in parts.items() if part)
+    if weights.unused_bytes:
+        yield "  of which unused", bytes_text(weights.unused_bytes), "a copy of the tied head, or the like"
     if weights.projector_bytes:
         yield "  projector", bytes_text(weights.projector_bytes), "a file of its own, on top"
 

@@ -20,6 +20,8 @@ class WeightSize:
     vision_bytes: int | None = None
     other_bytes: int | None = None
     draft_bytes: int | None = None
+    unused_bytes: int | None = None
+    """Those of `text_bytes` that the model does not need, such as a second copy of a tied head."""
     projector_bytes: int | None = None
     """A separate file, not in `bytes`."""
 
@@ -46,4 +48,5 @@ def weigh(checkpoint: Checkpoint, architecture: Architecture | None) -> WeightSi
         vision_bytes=by_part[Part.VISION],
         other_bytes=by_part[Part.OTHER],
         draft_bytes=by_part[Part.DRAFT],
+        unused_bytes=by_part[Part.UNUSED],
     )

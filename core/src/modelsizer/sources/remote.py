@@ -10,6 +10,7 @@ from modelsizer.sources.transport import Reply, Transport
 
 MAX_KEPT_BYTES = 128 << 20
 MAX_FILLED_GAP_BYTES = 4 << 20
+_MAX_KEPT_RANGE_BYTES = 64 << 10
 _SIZE_BYTES = 8
 _PROBE_BYTES = 256
 
@@ -42,13 +43,23 @@ class RemoteFile:
             if end <= max(start, len(kept)):
                 return kept[start:end]
             if start - len(kept) > MAX_FILLED_GAP_BYTES or end > MAX_KEPT_BYTES:
-                return self._fetch(start, end).data
+                return self._apart(start, end)
             reply = self._fetch(len(kept), end)
             self._start = kept = kept + reply.data
             # A sign-in page in place of the file is the network's doing, and must not outlast it.
             if not placeholder_cause(kept):
                 self._cache.put(self.size_bytes.to_bytes(_SIZE_BYTES) + kept, *self._key)
             return kept[start:end]
+
+    def _apart(self, start: int, end: int) -> bytes:
+        """A small range from further in is kept too, so that the next answer is the same offline."""
+        key = (*self._key, f"{start}-{end}")
+        data = self._cache.get(*key)
+        if data is None:
+            data = self._fetch(start, end).data
+            if len(data) <= _MAX_KEPT_RANGE_BYTES:
+                self._cache.put(data, *key)
+        return data
 
     def _kept(self) -> bytes:
         if self._start is None:

@@ -54,6 +54,8 @@ class Checkpoint:
     """Estimated where that engine's rule for the architecture is not confirmed."""
     verify: Callable[[str], Iterable[str]] | None = None
     """Opens the local file at a path with the format's own library, and gives the names of its tensors."""
+    sample: Callable[[StoredTensor], bytes] | None = None
+    """Reads a few KB from the middle of a tensor's data, by which a copy is told from another tensor."""
     warnings: tuple[str, ...] = ()
     choice_warnings: tuple[str, ...] = ()
     """Those of `warnings` that say which variant was taken for want of a name. A planner makes its own choice."""

@@ -15,6 +15,7 @@ from modelsizer_safetensors.reading.header import (
     USUAL_HEADER_BYTES,
     Header,
     read_header,
+    read_sample,
     starts_like_safetensors,
 )
 from modelsizer_safetensors.reading.index import Index, read_index
@@ -59,6 +60,7 @@ def read(files: Files) -> Checkpoint | None:
         variant=next((copy.variant for copy in chosen if copy.variant), None),
         variants=tuple(sorted({copy.variant for copy in copies if copy.variant})),
         config=_own_config(files, chosen[0]),
+        sample=lambda tensor: read_sample(files.open(tensor.file), tensor.name),
         verify=_library_tensor_names,
         warnings=tuple(warnings),
     )

@@ -13,6 +13,7 @@ MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 MAX_DIMENSIONS = 64  # PyTorch's limit
 MAX_EXTENT = 1 << 64
 USUAL_HEADER_BYTES = 128 << 10  # about a thousand tensors
+_SAMPLE_BYTES = 4096
 _METADATA_KEY = "__metadata__"
 
 _DTYPES_BY_BITS = {
@@ -65,6 +66,14 @@ def read_header(file: File, expected_bytes: int = USUAL_HEADER_BYTES) -> Header:
     unclaimed_bytes = _unclaimed_bytes(file, spans, data_bytes)
     stray = f"{file.label}: no tensor claims {format_bytes(unclaimed_bytes)} of it, so loaders may refuse the file."
     return Header(tensors, metadata if isinstance(metadata, dict) else {}, (stray,) if unclaimed_bytes else ())
+
+
+def read_sample(file: File, name: str) -> bytes:
+    """From the middle of a tensor, since the first and last rows of a token table are often blank."""
+    entries, data_bytes = _read_entries(file, USUAL_HEADER_BYTES)
+    start, end = entries[name]["data_offsets"]
+    middle = (start + end) // 2
+    return file.read(file.size_bytes - data_bytes + middle, min(_SAMPLE_BYTES, end - middle))
 
 
 class _Impossible(Exception):
