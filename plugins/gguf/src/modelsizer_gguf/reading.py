@@ -19,7 +19,8 @@ def read(files: Files) -> Checkpoint | None:
     chosen, warnings = (offer_of(named), ()) if named else offers.choose(files.origin)
     choice_warnings = warnings
     header, tensors = _read_parts(files, chosen)
-    projector, projector_bytes = offers.projector_for(chosen), None
+    projector = offer_of(files.origin.projector) if files.origin.projector else offers.projector_for(chosen)
+    projector_bytes = None
     try:
         projector_bytes = sum(tensor.bytes for tensor in _read_parts(files, projector)[1]) if projector else None
     except DamagedFileError as error:
@@ -38,8 +39,15 @@ def read(files: Files) -> Checkpoint | None:
         projector_file=projector.parts[0] if projector and projector_bytes else None,
         choice_warnings=choice_warnings,
         config=Config({**header.keys, "model_type": "gguf", "tensors": tensors}, header.file.label),
+        verify=_library_tensor_names,
         warnings=warnings + _type_warnings(tensors),
     )
+
+
+def _library_tensor_names(path: str) -> list[str]:
+    from gguf import GGUFReader
+
+    return [tensor.name for tensor in GGUFReader(path).tensors]
 
 
 def _is_gguf(files: Files, name: str) -> bool:
