@@ -1,6 +1,7 @@
 import pytest
 
 import oracle
+import saved
 from oracle import DECODER, DECODER_KEYS, FLAG, Case
 
 SLIDING, FULL = "sliding_attention", "full_attention"
@@ -50,13 +51,19 @@ SEQ2SEQ_KEYS = {
     "tie_word_embeddings": FLAG,
 }
 
+
+def encoder(name):
+    """With no class named, transformers would build a decoder."""
+    return Case(PLAIN | {"architectures": [name]}, ENCODER_KEYS, defaults=False)
+
+
 CASES = {
     "apertus": Case(DECODER, ANY | {"hidden_act": ["xielu", "relu"]}),
     "arcee": Case(DECODER, ANY),
     "bart": Case(SEQ2SEQ, SEQ2SEQ_KEYS | {"max_position_embeddings": [600]}),
-    "bert": Case(PLAIN, ENCODER_KEYS),
+    "bert": encoder("BertModel"),
     "bloom": Case(PLAIN, PLAIN_KEYS | {"n_embed": [64]}),
-    "camembert": Case(PLAIN, ENCODER_KEYS),
+    "camembert": encoder("CamembertModel"),
     "cohere": Case(DECODER, ANY | {"use_qk_norm": FLAG}),
     "cohere2": Case(DEEP, LAYERED | {"sliding_window_pattern": [2, 3]}),
     "distilbert": Case({"vocab_size": 101, "dim": 48}, LABELS | {"n_layers": [1], "n_heads": [4], "hidden_dim": [40]}),
@@ -118,17 +125,19 @@ CASES = {
     "phi3": Case(DECODER, ANY),
     "qwen2": Case(DEEP, QWEN),
     "qwen3": Case(DEEP, QWEN),
-    "roberta": Case(PLAIN, ENCODER_KEYS),
+    "roberta": encoder("RobertaModel"),
     "seed_oss": Case(DECODER, ANY | {"attention_out_bias": FLAG}),
     "smollm3": Case(DEEP, QWEN | {"no_rope_layer_interval": [2], "no_rope_layers": [[0, 1, 1] * 5]}),
     "stablelm": Case(DECODER, ANY | dict.fromkeys(["use_qkv_bias", "qk_layernorm", "use_parallel_residual"], FLAG)),
     "starcoder2": Case(DECODER, ANY | {"use_bias": FLAG}),
     "t5": Case(T5, T5_KEYS),
     "whisper": Case(SEQ2SEQ, SEQ2SEQ_KEYS | {"num_mel_bins": [128], "max_source_positions": [50]}),
-    "xlm-roberta": Case(PLAIN, ENCODER_KEYS),
+    "xlm-roberta": encoder("XLMRobertaModel"),
 }
 
 test_equals_transformers = oracle.equals_transformers(CASES)
+test_has_the_saved_names = saved.has_the_saved_names(CASES)
+test_has_the_saved_defaults = saved.has_the_saved_defaults(CASES)
 
 CLASSIFIERS = ["ForSequenceClassification", "ForTokenClassification", "ForQuestionAnswering"]
 ENCODER_TASKS = ["Model", "ForMaskedLM", "ForMultipleChoice", *CLASSIFIERS]

@@ -1,4 +1,5 @@
 import oracle
+import saved
 from oracle import DECODER, DECODER_KEYS, FLAG, Case
 
 SLIDING, FULL = "sliding_attention", "full_attention"
@@ -28,32 +29,41 @@ def as_hunyuan_v1_moe(values):
     return values | {"model_type": "hunyuan_v1_moe", "head_dim": values["attention_head_dim"]}
 
 
-test_equals_transformers = oracle.equals_transformers(
-    dots1=Case(BASE | {"n_routed_experts": 8, "n_shared_experts": 1}, DEEPSEEK | {"max_window_layers": [1]}),
-    ernie4_5_moe=Case(
+CASES = {
+    "dots1": Case(BASE | {"n_routed_experts": 8, "n_shared_experts": 1}, DEEPSEEK | {"max_window_layers": [1]}),
+    "ernie4_5_moe": Case(
         BASE,
         ANY
         | {"use_bias": FLAG, "moe_num_experts": [5], "moe_num_shared_experts": [0, 1], "num_nextn_predict_layers": [1]}
         | {"moe_layer_start_index": [0, 2], "moe_layer_end_index": [-1, 2], "moe_layer_interval": [2]},
     ),
-    glm4_moe=Case(BASE, DEEPSEEK | {"use_qk_norm": FLAG, "num_nextn_predict_layers": [0, 1]}),
-    gpt_oss=Case(BASE, LOCAL | LAYER_TYPES),
-    granitemoe=Case(BASE, LOCAL | {"shared_intermediate_size": [8]}),
-    granitemoeshared=Case(BASE, LOCAL | {"shared_intermediate_size": [0, 8]}),
-    hunyuan=Case(DECODER | {"attention_head_dim": 16, "num_experts": 4}, defaults=False, built_as=as_hunyuan_v1_moe),
-    hunyuan_v1_moe=HUNYUAN,
-    hy_v3=Case(BASE, LOCAL | MLP_TYPES | {"num_experts": [6], "num_shared_experts": [0, 2]}),
-    llama4_text=Case(
+    "glm4_moe": Case(BASE, DEEPSEEK | {"use_qk_norm": FLAG, "num_nextn_predict_layers": [0, 1]}),
+    "gpt_oss": Case(BASE, LOCAL | LAYER_TYPES),
+    "granitemoe": Case(BASE, LOCAL | {"shared_intermediate_size": [8]}),
+    "granitemoeshared": Case(BASE, LOCAL | {"shared_intermediate_size": [0, 8]}),
+    "hunyuan": Case(DECODER | {"attention_head_dim": 16, "num_experts": 4}, defaults=False, built_as=as_hunyuan_v1_moe),
+    "hunyuan_v1_moe": HUNYUAN,
+    "hy_v3": Case(BASE, LOCAL | MLP_TYPES | {"num_experts": [6], "num_shared_experts": [0, 2]}),
+    "llama4_text": Case(
         BASE,
         LOCAL
         | {"intermediate_size_mlp": [48], "interleave_moe_layer_step": [2], "moe_layers": [[], [0, 1]]}
         | {"attention_chunk_size": [None, 6], "no_rope_layer_interval": [2], "no_rope_layers": [[], [0, 1, 0, 1]]},
     ),
-    mimo_v2_flash=Case(BASE, ANY | LAYER_TYPES | MLP_TYPES | {"v_head_dim": [8], "n_routed_experts": [6]}),
-    minimax_m2=Case(BASE, LOCAL),
-    mixtral=Case(BASE, LOCAL | {"num_experts": [6]}),
-    olmoe=Case(DECODER, DECODER_KEYS | {"attention_bias": FLAG, "num_experts": [9], "num_experts_per_tok": [3]}),
-    phimoe=Case(BASE, LOCAL | {"lm_head_bias": FLAG}),
-    qwen2_moe=Case(BASE, QWEN | {"qkv_bias": FLAG, "shared_expert_intermediate_size": [8], "max_window_layers": [1]}),
-    qwen3_moe=Case(BASE, QWEN),
-)
+    "mimo_v2_flash": Case(BASE, ANY | LAYER_TYPES | MLP_TYPES | {"v_head_dim": [8], "n_routed_experts": [6]}),
+    "minimax_m2": Case(BASE, LOCAL),
+    "mixtral": Case(BASE, LOCAL | {"num_experts": [6]}),
+    "olmoe": Case(DECODER, DECODER_KEYS | {"attention_bias": FLAG, "num_experts": [9], "num_experts_per_tok": [3]}),
+    "phimoe": Case(BASE, LOCAL | {"lm_head_bias": FLAG}),
+    "qwen2_moe": Case(
+        BASE, QWEN | {"qkv_bias": FLAG, "shared_expert_intermediate_size": [8], "max_window_layers": [1]}
+    ),
+    "qwen3_moe": Case(BASE, QWEN),
+}
+IN_TRANSFORMERS = {model_type: case for model_type, case in CASES.items() if case.built_as is None}
+
+test_equals_transformers = oracle.equals_transformers(CASES)
+test_has_the_saved_names = saved.has_the_saved_names(IN_TRANSFORMERS)
+test_has_the_saved_defaults = saved.has_the_saved_defaults(
+    sorted(IN_TRANSFORMERS.keys() - {"dots1"})
+)  # it has no default experts

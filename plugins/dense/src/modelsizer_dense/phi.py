@@ -35,5 +35,5 @@ def phi(config: Config, model: Module) -> None:
         layer.norm("input_layernorm", bias=True)
         blocks.attention(layer / "self_attn", heads, names=projections, bias=True, span=spans[layer.index])
         if config.flag("qk_layernorm"):
-            layer.norm("self_attn.q_layernorm", "self_attn.k_layernorm", width=heads.dim, bias=True)
+            layer.norm("self_attn.q_layernorm", "self_attn.k_layernorm", width=layer.width // heads.query, bias=True)
         blocks.mlp(layer / "mlp", config.size("intermediate_size"), names=("fc1", "fc2"), bias=True)
