@@ -2,7 +2,6 @@
 
 import posixpath
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import attrs
 
@@ -109,7 +108,7 @@ def _tensors(files: Files, part: _Part, headers: Mapping[str, Header]) -> tuple[
     return tensors, warnings
 
 
-def _metadata(headers: list[Header]) -> dict[str, Any]:
+def _metadata(headers: list[Header]) -> dict[str, str]:
     return {key: value for header in headers for key, value in header.metadata.items()}
 
 

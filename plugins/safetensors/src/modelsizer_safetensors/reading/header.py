@@ -38,7 +38,7 @@ class Layout(NamedTuple):
 
 class Header(NamedTuple):
     tensors: Mapping[str, Layout]
-    metadata: Mapping[str, Any]
+    metadata: Mapping[str, str]
     warnings: tuple[str, ...]
 
 
@@ -65,7 +65,7 @@ def read_header(file: File, expected_bytes: int = USUAL_HEADER_BYTES) -> Header:
         spans.append((start, end))
     unclaimed_bytes = _unclaimed_bytes(file, spans, data_bytes)
     stray = f"{file.label}: no tensor claims {format_bytes(unclaimed_bytes)} of it, so loaders may refuse the file."
-    return Header(tensors, metadata if isinstance(metadata, dict) else {}, (stray,) if unclaimed_bytes else ())
+    return Header(tensors, _as_text(metadata), (stray,) if unclaimed_bytes else ())
 
 
 def read_sample(file: File, name: str) -> bytes:
@@ -78,6 +78,12 @@ def read_sample(file: File, name: str) -> bytes:
 
 class _Impossible(Exception):
     """An entry that is well formed, but cannot be true."""
+
+
+def _as_text(metadata: object) -> dict[str, str]:
+    """The format wants strings, but some writers put in other values."""
+    items = metadata.items() if isinstance(metadata, dict) else ()
+    return {key: value if isinstance(value, str) else json.dumps(value) for key, value in items}
 
 
 def _length(start: bytes) -> int:

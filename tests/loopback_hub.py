@@ -1,0 +1,142 @@
+"""A Hub on the loopback interface, serving the folders ROOT/org/name. A second port plays its CDN."""
+
+import json
+import re
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import parse_qs, unquote, urlsplit
+
+COMMIT = "c0ffee" * 6 + "0123"
+REVISIONS = ("main", "v2", "refs/pr/1", COMMIT)
+PAGE_ENTRIES = 2
+_ROUTE = re.compile(r"(?:/api/models)?/([^/]+/[^/]+)/(revision|tree|resolve)/([^/]+)/?(.*)")
+
+
+@dataclass
+class Request:
+    port: int
+    client: tuple
+    path: str
+    token: str | None
+    sent_bytes: int = 0
+
+
+@dataclass
+class Hub:
+    root: Path
+    latency_seconds: float = 0
+    token: str | None = None
+    """If set, files are gated behind it."""
+    obeys_range: bool = True
+    summary: str = "sizes"
+    """What a model's summary says of its files: `sizes`, `names` or `nothing`."""
+    faults: dict = field(default_factory=dict)
+    """By the end of a path, what befalls its next requests: a status, `cut`, `stall` or `page`."""
+    retry_after_seconds: int = 0
+    requests: list = field(default_factory=list)
+
+    def __enter__(self):
+        self.stopped = threading.Event()
+        self._servers = [_Server(("127.0.0.1", 0), _Handler) for _ in range(2)]
+        self.url, self.cdn_url = (f"http://127.0.0.1:{server.server_port}" for server in self._servers)
+        for server in self._servers:
+            server.hub, server.is_cdn = self, server is self._servers[1]
+            threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.stopped.set()
+        for server in self._servers:
+            server.shutdown()
+            server.server_close()
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 256
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def handle(self):
+        with suppress(ConnectionError):
+            super().handle()
+
+    def log_message(self, *_):
+        pass
+
+    def do_GET(self):
+        hub, path = self.server.hub, urlsplit(self.path).path
+        self.record = Request(self.server.server_port, self.client_address, path, self.headers["Authorization"])
+        hub.requests.append(self.record)
+        hub.stopped.wait(hub.latency_seconds)
+        fault = next((due.pop(0) for ending, due in hub.faults.items() if path.endswith(ending) and due), None)
+        route = _ROUTE.fullmatch(path)
+        if fault:
+            self._misbehave(hub, fault)
+        elif not route or not (hub.root / route[1]).is_dir():
+            self._send(401, {"X-Error-Code": "RepoNotFound"})
+        elif unquote(route[3]) not in REVISIONS:
+            self._send(404, {"X-Error-Code": "RevisionNotFound"})
+        elif route[2] == "resolve":
+            self._send_file(hub, hub.root / route[1] / unquote(route[4]))
+        else:
+            self._send_listing(hub, hub.root / route[1], is_tree=route[2] == "tree")
+
+    do_HEAD = do_GET
+
+    def _misbehave(self, hub, fault):
+        if isinstance(fault, int):
+            self._send(fault, {"Retry-After": hub.retry_after_seconds})
+        elif fault == "page":
+            self._send(200, {}, b"<!DOCTYPE html><title>Sign in to this network</title>")
+        else:
+            self._send(200, {"Content-Length": 1000}, b"{")
+            hub.stopped.wait(60 if fault == "stall" else 0)
+            self.close_connection = True
+
+    def _send_listing(self, hub, folder, is_tree):
+        sizes = {path.relative_to(folder).as_posix(): path.stat().st_size for path in folder.rglob("*.*")}
+        if is_tree:
+            first = int(parse_qs(urlsplit(self.path).query).get("cursor", [0])[0])
+            entries = [{"type": "file", "path": name, "size": size} for name, size in sorted(sizes.items())]
+            following = f'<{hub.url}{self.record.path}?cursor={first + PAGE_ENTRIES}>; rel="next"'
+            headers = {"Link": following} if entries[first + PAGE_ENTRIES :] else {}
+            return self._send(200, headers, json.dumps(entries[first : first + PAGE_ENTRIES]).encode())
+        siblings = {
+            "sizes": [{"rfilename": name, "size": size} for name, size in sizes.items()],
+            "names": [{"rfilename": name} for name in sizes],
+        }
+        return self._send(200, {}, json.dumps({"sha": COMMIT, "siblings": siblings.get(hub.summary)}).encode())
+
+    def _send_file(self, hub, path):
+        if not self.server.is_cdn and hub.token and self.record.token != f"Bearer {hub.token}":
+            return self._send(401, {"X-Error-Code": "GatedRepo"})
+        if not path.is_file():
+            return self._send(404, {"X-Error-Code": "EntryNotFound"})
+        size, headers = path.stat().st_size, {"X-Repo-Commit": COMMIT, "ETag": f'"{COMMIT}"'}
+        if not self.server.is_cdn and path.suffix != ".json":
+            return self._send(302, {**headers, "Location": f"{hub.cdn_url}{self.path}?signature=secret"})
+        asked = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "") if hub.obeys_range else None
+        start, end = (int(asked[1]), min(int(asked[2]) + 1, size)) if asked else (0, size)
+        if asked and start >= size:
+            return self._send(416, {"Content-Range": f"bytes */{size}"})
+        headers |= {"Content-Range": f"bytes {start}-{end - 1}/{size}"} if asked else {}
+        self._send(206 if asked else 200, {**headers, "Content-Length": end - start})
+        with path.open("rb") as file:
+            file.seek(start)
+            while self.command == "GET" and (chunk := file.read(min(end - file.tell(), 1 << 16))):
+                self.record.sent_bytes += self.wfile.write(chunk)
+        return None
+
+    def _send(self, status, headers, body=b""):
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **headers}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)

@@ -1,0 +1,225 @@
+"""Reading from the Hub, also when the network fails."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import modelsizer
+from command_line import SMALL_LLAMA_PARAMETERS, run
+from loopback_hub import COMMIT, Hub
+from stored_models import SMALL_LLAMA_BYTES, write_gguf, write_safetensors, write_small_llama, write_sparse
+
+REPO, SHARD = "org/small", "model-00002-of-00003.safetensors"
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    write_small_llama(tmp_path / "served" / REPO)
+    with Hub(tmp_path / "served") as hub:
+        monkeypatch.setenv("HF_ENDPOINT", hub.url)
+        monkeypatch.setenv("HF_HOME", str(tmp_path / "home"))
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
+        yield hub
+
+
+def inspect(model=REPO, **options):
+    return modelsizer.inspect(model, **{"backoff": 0, **options})
+
+
+def requests_for(hub, ending):
+    return [request for request in hub.requests if request.path.endswith(ending)]
+
+
+def test_size_is_exact_from_one_ranged_read_of_each_shard(hub):
+    answer = modelsizer.size(REPO)
+    assert (answer.parameters.total, answer.weights.bytes) == (SMALL_LLAMA_PARAMETERS, SMALL_LLAMA_BYTES)
+    assert len(hub.requests) == 1 + 2 + 3 * 2  # the listing, two JSON files, and a redirect and a read for each shard
+    assert sum(request.sent_bytes for request in hub.requests) < 50_000
+    assert all(COMMIT in request.path for request in hub.requests[1:])
+
+
+def test_connections_are_kept_alive(hub):
+    inspect(jobs=1)
+    assert len({request.client for request in hub.requests}) == 2
+
+
+@pytest.mark.parametrize(
+    ("form", "revision"),
+    [
+        (" org/small/ ", "main"),
+        ("https://huggingface.co/org/small?library=transformers#top", "main"),
+        ("hf.co/org/small/discussions/3", "main"),
+        ("https://huggingface.co/org/small/tree/v2", "v2"),
+        ("https://huggingface.co/org/small/tree/refs%2Fpr%2F1", "refs%2Fpr%2F1"),
+        ("https://huggingface.co/org/small/blob/refs/pr/1/model.safetensors.index.json", "refs%2Fpr%2F1"),
+        (f"https://huggingface.co/org/small/resolve/main/{SHARD}?download=true", "main"),
+        (f"hf://org/small@v2/{SHARD}", "v2"),
+    ],
+)
+def test_every_form_of_id_and_link_names_the_same_model(hub, form, revision):
+    assert inspect(form).bytes == SMALL_LLAMA_BYTES
+    assert hub.requests[0].path == f"/api/models/{REPO}/revision/{revision}"
+
+
+def test_a_link_to_a_folder_reads_only_that_folder(hub):
+    write_safetensors(hub.root / REPO / "draft head/model.safetensors", {"w": ("F16", [8])})
+    assert inspect("https://huggingface.co/org/small/tree/main/draft%20head").bytes == 16
+
+
+def test_a_quant_is_chosen_by_suffix(hub):
+    write_gguf(hub.root / "org/gguf/m-Q8_0.gguf", rows=4)
+    write_gguf(hub.root / "org/gguf/m-Q4_K_M.gguf", rows=2)
+    assert inspect("hf.co/org/gguf:q8_0").bytes == 4 * 8 * 4
+
+
+@pytest.mark.parametrize("summary", ["names", "nothing"])
+def test_a_listing_may_lack_sizes_or_come_in_pages(hub, summary):
+    hub.summary = summary
+    write_sparse(hub.root / "org/old/pytorch_model.bin", b"PK", 5_000_000)
+    assert inspect().bytes == SMALL_LLAMA_BYTES
+    assert inspect("org/old").bytes == 5_000_002
+
+
+@pytest.mark.parametrize("fault", [429, 500, 503, "cut", "stall"])
+@pytest.mark.parametrize("ending", ["revision/main", SHARD])
+def test_a_passing_fault_is_retried(hub, fault, ending):
+    hub.faults = {ending: [fault]}
+    assert inspect(timeout=0.5).bytes == SMALL_LLAMA_BYTES
+    assert hub.faults == {ending: []}
+
+
+def test_retries_are_bounded_and_the_real_cause_is_told(hub):
+    hub.faults = {SHARD: [502] * 9}
+    with pytest.raises(modelsizer.NetworkError, match=f"{SHARD}.*HTTP 502"):
+        inspect(retries=2)
+    assert len(requests_for(hub, SHARD)) == 3
+
+
+def test_a_failure_cancels_the_queued_shards(hub):
+    hub.faults = {"model-00001-of-00003.safetensors": [403]}
+    with pytest.raises(modelsizer.AccessError):
+        inspect(jobs=1)
+    assert len(requests_for(hub, ".safetensors")) == 1
+
+
+def test_a_long_retry_after_is_reported_instead_of_sat_out(hub):
+    hub.faults, hub.retry_after_seconds = {"main": [429]}, 900
+    with pytest.raises(modelsizer.NetworkError, match="wait 900 s"):
+        inspect()
+
+
+def test_a_server_that_ignores_range_is_hung_up_on(hub):
+    hub.obeys_range = False
+    assert inspect().bytes == SMALL_LLAMA_BYTES
+    assert sum(request.sent_bytes for request in hub.requests) < SMALL_LLAMA_BYTES / 4
+
+
+@pytest.mark.parametrize(("kept_bytes", "cause"), [(0, "empty"), (100, "cut off"), (1_000_000, "cut off")])
+@pytest.mark.parametrize("summary", ["sizes", "names"])
+def test_a_cut_off_upload_is_refused(hub, kept_bytes, cause, summary):
+    hub.summary = summary
+    os.truncate(hub.root / REPO / SHARD, kept_bytes)
+    with pytest.raises(modelsizer.DamagedFileError, match=f"{SHARD}.*{cause}"):
+        inspect()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "kind", "words"),
+    [
+        (["org/none"], "not_found", "org/none: no such path here or on the Hub"),
+        ([REPO, "--revision", "v9"], "not_found", "no such revision"),
+        ([f"{REPO}/other.safetensors"], "not_found", "other.safetensors: the file is missing"),
+        ([f"{REPO}:fp16"], "not_found", "no variant fp16"),
+        (["https://huggingface.co/datasets/org/small"], "not_found", "not a model's page"),
+        ([REPO, "--offline"], "network", "without --offline"),
+    ],
+)
+def test_what_is_not_there_is_named(hub, arguments, kind, words):
+    finished = run("inspect", *arguments, "--json")
+    assert (finished.code, finished.json["error"]["kind"]) == (1, kind)
+    assert words in finished.err
+    assert len(hub.requests) <= 4
+
+
+def test_a_gated_repository_needs_the_token_which_goes_to_the_hub_only(hub, monkeypatch):
+    hub.token = "hf_private"
+    with pytest.raises(modelsizer.AccessError, match=r"gated.*HF_TOKEN"):
+        inspect()
+    monkeypatch.setenv("HF_TOKEN", hub.token)
+    finished = run("inspect", REPO, "-vv")
+    assert finished.code == 0
+    assert f"{SHARD} bytes=0-" in finished.err
+    assert "hf_private" not in finished.err and "signature" not in finished.err
+    assert {f"http://127.0.0.1:{request.port}" for request in hub.requests if request.token} == {hub.url}
+
+
+def test_a_mirror_gets_no_token(hub, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_private")
+    with Hub(hub.root) as mirror:
+        assert inspect(mirror=f"{mirror.url}/").bytes == SMALL_LLAMA_BYTES
+    assert mirror.requests and not hub.requests
+    assert not any(request.token for request in mirror.requests)
+
+
+def test_a_second_visit_asks_only_for_the_commit_and_offline_for_nothing(hub):
+    modelsizer.size(REPO)
+    for options, request_count in (({}, 1), ({"offline": True}, 0), ({"revision": COMMIT}, 0)):
+        hub.requests.clear()
+        assert modelsizer.size(REPO, **options).weights.bytes == SMALL_LLAMA_BYTES
+        assert len(hub.requests) == request_count
+
+
+def test_a_spoilt_or_unwritable_cache_does_no_harm(hub, tmp_path, monkeypatch):
+    inspect()
+    for entry in filter(lambda path: path.is_file(), (tmp_path / "home").rglob("*")):
+        entry.write_bytes(entry.read_bytes()[:-1])
+    assert inspect().bytes == inspect(offline=True).bytes == SMALL_LLAMA_BYTES
+    monkeypatch.setenv("HF_HOME", str(hub.root / REPO / "config.json"))
+    assert inspect().bytes == SMALL_LLAMA_BYTES
+
+
+def test_runs_at_the_same_time_share_the_cache(hub):
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(lambda _: inspect().bytes, range(4))) == {SMALL_LLAMA_BYTES}
+    assert inspect(offline=True).bytes == SMALL_LLAMA_BYTES
+
+
+@pytest.mark.parametrize("ending", ["revision/main", SHARD])
+def test_a_sign_in_page_is_reported_and_not_cached(hub, ending):
+    hub.faults = {ending: ["page"]}
+    with pytest.raises(modelsizer.ModelSizerError, match=r"sign in|web page"):
+        inspect()
+    assert inspect().bytes == SMALL_LLAMA_BYTES
+
+
+def test_offline_reads_what_huggingface_hub_downloaded(hub, tmp_path):
+    repository = tmp_path / "home/hub/models--org--small"
+    write_small_llama(repository / "snapshots" / COMMIT)
+    write_sparse(repository / "refs/main", COMMIT.encode(), 0)
+    answer = inspect(offline=True)
+    assert (answer.bytes, answer.revision, hub.requests) == (SMALL_LLAMA_BYTES, COMMIT, [])
+
+
+@pytest.mark.parametrize(
+    "option", ["--timeout=0", "--timeout=nan", "--retries=-1", "--backoff=inf", "--jobs=0", "--mirror=ftp://127.0.0.1"]
+)
+def test_an_impossible_option_is_wrong_usage(hub, option):
+    assert (run("inspect", REPO, option).code, hub.requests) == (2, [])
+
+
+def test_ctrl_c_ends_a_stalled_run_quietly(hub):
+    hub.faults = {SHARD: ["stall"]}
+    command = [sys.executable, "-c", "from modelsizer.cli import main; main()", "inspect", REPO]
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    ) as process:
+        while hub.faults[SHARD] and process.poll() is None:
+            time.sleep(0.01)
+        process.send_signal(signal.SIGINT)
+        assert (process.wait(20), process.stderr.read().strip()) == (130, b"")
