@@ -11,9 +11,12 @@ OLLAMA_PREFIX = "ollama:"
 
 def open_source(model: str, options: SourceOptions) -> Source:
     settings = Settings.of(options)
-    if found := find_path(model):
-        return open_path(model, *found, settings)
-    if model.strip().lower().startswith(OLLAMA_PREFIX):
+    is_ollama = model.strip().lower().startswith(OLLAMA_PREFIX)
+    path, variant = find_path(model)
+    # A folder that happens to be called ollama does not make a variant of every model's name.
+    if path and not (is_ollama and variant):
+        return open_path(model, path, variant, settings)
+    if is_ollama:
         from modelsizer.sources.ollama import open_ollama
 
         return open_ollama(model, model.strip()[len(OLLAMA_PREFIX) :], settings)

@@ -21,14 +21,14 @@ _VARIANT = re.compile(r"(.+):([^:/\\]+)")
 _REVISION_AND_PATH = re.compile(r"(refs/(?:pr|convert)/[^/]+|[^/]*)/?(.*)", re.DOTALL)
 
 
-def find_path(model: str) -> tuple[Path, str | None] | None:
-    """The path that the argument names, and its variant; None if there is no such path."""
+def find_path(model: str) -> tuple[Path | None, str | None]:
+    """The path that the argument names, if there is one, and its variant."""
     for typed, variant in ((model, None), _split_variant(_unwrapped(model))):
         # Unlike pathlib's, these two never raise, whatever was typed.
         path = os.path.expanduser(typed)  # noqa: PTH111
         if os.path.lexists(path):
             return Path(path), variant
-    return None
+    return None, None
 
 
 def hub_origin(model: str, settings: Settings) -> Origin:

@@ -1,6 +1,7 @@
 """Finds the format plugin for a model's files, and has it read them."""
 
 import posixpath
+import re
 from collections.abc import Iterable
 
 import attrs
@@ -17,18 +18,15 @@ from modelsizer.values.checkpoint import Checkpoint
 HUB_FORMAT = "safetensors"
 PIPELINE_INDEX, ADAPTER_CONFIG = "model_index.json", "adapter_config.json"
 _SNIFFED_BYTES = 4096
+# Editors and download tools rename a file to config.json.txt or config.json.1.
+_CONFIG_NAME = re.compile(r"(config|.*\.json)(\.txt|\.bak|\.orig|\.\d+|~)?")
 
 
 def named_config(source: Source) -> str | None:
     """The file that the argument named, if it is a config. An index stands for the weights that it lists."""
-    name = source.origin.file
-    if name is None:
-        return None
-    base = posixpath.basename(name).lower()
-    if base.endswith(".json"):
-        return None if ".index." in base or base in (PIPELINE_INDEX, ADAPTER_CONFIG) else name
-    # Editors and browsers rename a file to config.json.txt or config.json.1.
-    return name if ".json" in base or base.partition(".")[0] == "config" else None
+    base = posixpath.basename(source.origin.file or "").lower()
+    is_index = ".index." in base or base in (PIPELINE_INDEX, ADAPTER_CONFIG)
+    return source.origin.file if _CONFIG_NAME.fullmatch(base) and not is_index else None
 
 
 def read_checkpoint(source: Source, registry: Registry) -> Checkpoint | None:
@@ -36,13 +34,12 @@ def read_checkpoint(source: Source, registry: Registry) -> Checkpoint | None:
     origin, installed = source.origin, registry.names(Group.FORMATS)
     if origin.file:
         source.open(origin.file)
-    candidates = [origin.file] if origin.file and not origin.file.lower().endswith(".json") else source.names
-    formats = _formats_in_order(candidates, installed, origin.variant)
-    pickles = pickle_names(source)
-    if pickles and not origin.variant and _depth(pickles) < _depth(_in_formats(candidates, formats)):
+    candidates = [source.named_weights] if source.named_weights else source.names
+    formats, pickles = _formats_in_order(candidates, installed, origin.variant), pickle_names(source)
+    if source.named_weights:
+        formats = formats or installed  # with no telling suffix, each format looks at the content
+    elif not origin.variant and _depth(pickles) < _depth(_in_formats(candidates, formats)):
         formats = []
-    if origin.file in candidates and not formats and not pickles:
-        formats = installed
     checkpoint = _first_checkpoint(source, registry, formats)
     if checkpoint is not None:
         return _with_other_formats(checkpoint, [*pickles, *_in_formats(candidates, formats[1:])])
@@ -108,7 +105,7 @@ def _require_plugins(source: Source, names: list[str], installed: list[str]) -> 
     from modelsizer.registry import catalog
 
     absent = [name for name in catalog.listed_names(Group.FORMATS) if name not in installed]
-    is_nameless = source.origin.file in names and suffixes == {""}
+    is_nameless = source.named_weights is not None and suffixes == {""}
     if needed := [name for name in absent if name in suffixes or is_nameless]:
         hints = " ".join(filter(None, (catalog.install_hint(Group.FORMATS, name) for name in needed)))
         raise UnknownError(

@@ -25,18 +25,17 @@ _PLACEHOLDER_BYTES = 1 << 20  # pointers and error pages are smaller than this
 
 def pickle_names(source: Source) -> list[str]:
     """The pickles that hold weights. A file under any other name counts only if the argument named it."""
-    named = source.origin.file
-    if named is None or named.endswith(".json"):
+    named = source.named_weights
+    if named is None:
         return [name for name in source.names if _match(name)]
     if _match(named):
         return [name for name in source.names if _set_of(name) == _set_of(named)]
-    # llama.cpp's older tools called their files ggml-model.bin.
-    return [named] if named.endswith(_SUFFIXES) and "ggml" not in named else []
+    return [named] if named.endswith(_SUFFIXES) else []
 
 
 def weigh_pickles(source: Source, names: list[str]) -> Checkpoint:
     """A checkpoint with one entry for each file, since its tensors are not known."""
-    chosen = names if source.origin.file in names else _one_copy(source, names)
+    chosen = names if source.named_weights else _one_copy(source, names)
     _require_every_shard(source, chosen)
     sizes = source.map(lambda name: _size_bytes(source, name), chosen)
     return Checkpoint(

@@ -9,7 +9,7 @@ from typing import Self, TypeVar
 import attrs
 
 from modelsizer.config import Config
-from modelsizer.errors import NotFoundError
+from modelsizer.errors import NotFoundError, UsageError
 from modelsizer.sources.settings import Settings
 from modelsizer.values.files import File
 from modelsizer.values.model import Origin
@@ -21,6 +21,11 @@ class Source(ABC):
     """The `Files` of one model, with what the core needs on top of that protocol."""
 
     def __init__(self, origin: Origin, names: Iterable[str], settings: Settings) -> None:
+        if origin.file and origin.variant:
+            raise UsageError(
+                f"{origin.name}: a variant chooses among a folder's files, and this is one file. "
+                f"Name the folder, or predict it with --quant {origin.variant}."
+            )
         self.origin = origin
         self.settings = settings
         prefix = f"{origin.subfolder}/" if origin.subfolder else ""
@@ -41,6 +46,12 @@ class Source(ABC):
         other.origin = attrs.evolve(self.origin, variant=variant)
         other.settings = attrs.evolve(self.settings, progress=None)
         return other
+
+    @property
+    def named_weights(self) -> str | None:
+        """The file that the argument named, unless it is JSON, which only points at weights."""
+        name = self.origin.file
+        return name if name and not name.lower().endswith(".json") else None
 
     def open(self, name: str) -> File:
         if name not in self:

@@ -85,7 +85,7 @@ class Transport:
             try:
                 with self._slots:
                     return self._follow(url, label, headers, receive)
-            except (_Setback, exceptions.HTTPError, OSError) as error:
+            except (_Setback, exceptions.HTTPError, OSError, ValueError) as error:
                 setback = error if isinstance(error, _Setback) else self._setback(error, label)
                 wait_seconds = max(
                     setback.wait_seconds, min(self.settings.backoff_seconds * 2**tries, MAX_WAIT_SECONDS)

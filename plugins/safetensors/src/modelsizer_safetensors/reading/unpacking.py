@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from functools import cached_property
 
-from modelsizer.plugin import Config
+from modelsizer.plugin import Config, ConfigError
 from modelsizer_safetensors.reading.header import DTYPE_BITS, Layout
 
 # Quantization state and buffers, by the last step of their names.
@@ -45,7 +45,11 @@ class Unpacker:
 
     @cached_property
     def _config(self) -> Config:
-        return self._read_config()
+        try:
+            return self._read_config()
+        except ConfigError as error:  # the tensors can still be listed
+            self._warn(str(error))
+            return Config({})
 
     @cached_property
     def _quantization(self) -> Config:
