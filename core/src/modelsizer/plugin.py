@@ -25,7 +25,19 @@ from modelsizer.values.files import File, Files
 from modelsizer.values.hardware import Backend, Device, Hardware, Ram, Reserve
 from modelsizer.values.media import Media, Processor, VisualTokens
 from modelsizer.values.model import Description, Model, Origin
-from modelsizer.values.plan import Alternative, Plan, Pool, RunType, Serving, Speed, Status, Workload
+from modelsizer.values.plan import (
+    Alternative,
+    Budget,
+    Concurrency,
+    Parallelism,
+    Plan,
+    Pool,
+    RunType,
+    Serving,
+    Speed,
+    Status,
+    Workload,
+)
 from modelsizer.values.probe import Run
 from modelsizer.values.weights import Architecture, Gap, Geometry, Part, Role, Split, Tower, Weight
 
@@ -35,9 +47,11 @@ __all__ = [
     "Architecture",
     "Backend",
     "Basis",
+    "Budget",
     "CacheKind",
     "Caches",
     "Checkpoint",
+    "Concurrency",
     "Config",
     "ConfigError",
     "DamagedFileError",
@@ -56,6 +70,7 @@ __all__ = [
     "Module",
     "NotFoundError",
     "Origin",
+    "Parallelism",
     "Part",
     "Plan",
     "Pool",

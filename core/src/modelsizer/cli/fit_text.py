@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
+from modelsizer.cli.serving_text import print_serving
 from modelsizer.cli.text import Cell, Page, bytes_text, styled
 from modelsizer.units import GIB
 from modelsizer.values.basis import Basis
@@ -32,12 +33,15 @@ _POOL_PARTS = {
 def print_fit(plan: Plan) -> None:
     page = Page()
     verdict, style = VERDICTS[plan.status]
+    verdict += " (marginal)" if plan.marginal else ""
     page.line(Text.assemble((verdict, style), styled(f": {plan.source} with {plan.engine}", "bold")))
     page.reason(plan.reason)
     if settings := list(_settings(plan)):
         page.line()
         page.table([(styled(label, "bold"), text) for label, text in settings], "ll")
-    if plan.pools:
+    if plan.budgets:
+        print_serving(page, plan)
+    elif plan.pools:
         _print_memory(page, sorted(plan.pools, key=lambda pool: pool.name == "host"))
     if plan.command:
         print_command(page, "Launch" if plan.status is Status.FITS else "The launch line that was sized", plan.command)

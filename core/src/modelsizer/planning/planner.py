@@ -45,6 +45,7 @@ class Planner:
         self.workload = attrs.evolve(
             workload,
             media=self._media.tokens,
+            costliest_media=cost_media(self._registry, self.model, None, None, None, None).tokens,
             media_count=self._media.count if self._media.is_asked_for else 0,
             text_only=options.get("images") is not None and not self._media.count,
         )

@@ -35,6 +35,8 @@ class Workload:
     """Already in the cache when speed is estimated."""
     media: VisualTokens | None = None
     """One image or video of a request."""
+    costliest_media: VisualTokens | None = None
+    """The image that costs most tokens, whatever was asked for."""
     media_count: int = 0
     """How many of them a request holds; 0 if none was asked for."""
     text_only: bool = False
@@ -90,12 +92,49 @@ class Speed:
 
 
 @attrs.frozen(kw_only=True)
+class Parallelism:
+    """How a model is spread over cards. Each card holds one rank."""
+
+    tensor: int = 1
+    """The ranks that share each layer."""
+    pipeline: int = 1
+    """The stages that the layers are dealt to."""
+    expert: bool = False
+    """Routed experts are dealt whole to a stage's ranks, instead of being sliced."""
+
+    @property
+    def ranks(self) -> int:
+        return self.tensor * self.pipeline
+
+
+@attrs.frozen(kw_only=True)
+class Budget:
+    """A device's memory as a subtraction, for an engine that gives its cache whatever is left."""
+
+    pools: tuple[str, ...]
+    """The names of the pools that have these same figures."""
+    total_bytes: int
+    deductions: tuple[tuple[str, int], ...]
+    """A label and bytes for each."""
+    left_bytes: int
+    """Negative if the deductions alone overflow the device."""
+
+
+@attrs.frozen(kw_only=True)
+class Concurrency:
+    context_tokens: int
+    requests: int
+    """Of that length, which the cache holds at once."""
+
+
+@attrs.frozen(kw_only=True)
 class Serving:
     """What a paging server ends up with at start-up, for each rank."""
 
     kv_cache_bytes: int
     kv_tokens: int
     max_concurrency: float
+    by_context: tuple[Concurrency, ...] = ()
 
 
 @attrs.frozen(kw_only=True)
@@ -112,6 +151,8 @@ class Alternative:
 class Plan:
     status: Status
     reason: str
+    marginal: bool = False
+    """The verdict is so close that a real run may go the other way."""
     basis: Basis = Basis.EXACT
     source: str = ""
     """The MODEL argument. The core fills it in, and `engine`."""
@@ -137,6 +178,8 @@ class Plan:
     """The engine's own account of its settings, as labels with a phrase each."""
     pools: tuple[Pool, ...] = ()
     speed: Speed = Speed()
+    parallelism: Parallelism | None = None
+    budgets: tuple[Budget, ...] = ()
     serving: Serving | None = None
     command: tuple[str, ...] = ()
     alternatives: tuple[Alternative, ...] = ()
