@@ -141,7 +141,8 @@ def _is_buffer(tensor: StoredTensor) -> bool:
 
 def _cancel(unmatched: list[Match], group_of: Callable[[Match], Hashable]) -> tuple[list[Match], list[Match]]:
     """Join each group whose missing and extra parameters are equally many. Returns those, and the rest."""
-    joined, rest = [], []
+    joined: list[Match] = []
+    rest: list[Match] = []
     for group in _grouped(unmatched, group_of).values():
         weights = tuple(weight for match in group for weight in match.weights)
         whole = Match(weights, tuple(tensor for match in group for tensor in match.tensors))

@@ -45,7 +45,8 @@ def build(config: Config, trusted: Origin | None) -> PreTrainedModel | None:
             attn_implementation="eager",
             experts_implementation="eager",
         )
-    return model.train(False)
+    model.train(False)
+    return model
 
 
 def _check_depths(config: Config) -> None:
@@ -87,22 +88,21 @@ def _library_class(config: Config, settings: PreTrainedConfig) -> Any:
     named = getattr(transformers, name, None)
     if isinstance(named, type) and issubclass(named, PreTrainedModel):
         return named
-    if name and config.child("auto_map").values:
-        raise _needs_trust(config)
     for auto_class in _AUTO_CLASSES:
         usual = getattr(transformers, auto_class)._model_mapping.get(type(settings), None)
-        if isinstance(usual, type) and (not name or _task(name) == _task(usual.__name__)):
+        if isinstance(usual, type) and _plain(name) in ("", _plain(usual.__name__)):
             return usual
+    if config.child("auto_map").values:
+        raise _needs_trust(config)
     raise UnknownError(
         f"{config.field('architectures')} names no class that transformers has for {config.model_type!r}. "
         "Correct it, or update transformers."
     )
 
 
-def _task(class_name: str) -> str:
-    """Old files spell the family otherwise, as in `LLaMAForCausalLM`."""
-    task = re.search(r"For[A-Z].*", class_name)
-    return task[0] if task else class_name
+def _plain(class_name: str) -> str:
+    """Files older than a model's port spell it otherwise, as in `LLaMAForCausalLM`."""
+    return class_name.replace("_", "").lower()
 
 
 def _own_classes(config: Config, origin: Origin) -> tuple[PreTrainedConfig, Any]:

@@ -1,5 +1,7 @@
 """The sizes of a built model that its tensors do not tell."""
 
+from typing import Any
+
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from modelsizer.plugin import Config, Geometry, Part, Role, Tower, Weight, blocks
@@ -7,7 +9,7 @@ from modelsizer.plugin import Config, Geometry, Part, Role, Tower, Weight, block
 _LIMIT_KEYS = ("max_position_embeddings", "max_target_positions", "max_seq_len", "seq_length", "context_length")
 
 
-def read_geometry(model: PreTrainedModel, weights: tuple[Weight, ...]) -> Geometry:
+def read_geometry(model: Any, weights: tuple[Weight, ...]) -> Geometry:
     text = model.config.get_text_config(decoder=True)
     width, query_heads = _size(text, "hidden_size"), _size(text, "num_attention_heads")
     expert = next((weight for weight in weights if weight.role.is_routed_expert and weight.part is Part.TEXT), None)
@@ -51,7 +53,7 @@ def _kv_heads(text: PreTrainedConfig, query_heads: int | None) -> int | None:
     return _size(text, "num_key_value_heads", "num_kv_heads") or query_heads
 
 
-def _rope_dim(model: PreTrainedModel) -> int | None:
+def _rope_dim(model: Any) -> int | None:
     """Each frequency turns a pair of channels."""
     buffers = model.get_decoder().named_buffers()
     return next((2 * buffer.shape[-1] for name, buffer in buffers if name.endswith("inv_freq")), None)

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_map_only
 
 _SMALL_WEIGHT_ELEMENTS = 1 << 16  # norms, biases and buffers, whose values a model may branch on
 _LARGEST_ACTIVATION_ELEMENTS = 1 << 24
-_DEVICE_OF_TENSOR = torch.Tensor.device.__get__  # type: ignore[attr-defined]
+_DEVICE_OF_TENSOR = torch.Tensor.device.__get__
 
 
 class HollowWeights(TorchFunctionMode):

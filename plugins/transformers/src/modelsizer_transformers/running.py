@@ -13,7 +13,7 @@ TOKENS = 3
 _ENCODED_TOKENS = 5
 
 
-def run(model: PreTrainedModel, **options: Any) -> Any:
+def run(model: Any, **options: Any) -> Any:
     """The output of the whole model or, if that needs more than text, of its decoder."""
     with torch.no_grad(), _repeatably(), HollowWeights():
         try:

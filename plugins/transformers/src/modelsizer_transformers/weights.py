@@ -44,7 +44,9 @@ def _as_stored(model: PreTrainedModel, parameters: Tensors) -> Tensors:
 
 
 def _plain(model: PreTrainedModel, tensors: Tensors, part: Part) -> Iterator[Weight]:
-    owners = {tensor: module for module in model.modules() for tensor in module.parameters(recurse=False)}
+    owners: dict[torch.Tensor, nn.Module] = {
+        tensor: module for module in model.modules() for tensor in module.parameters(recurse=False)
+    }
     tables = _token_tables(model)
     for name, tensor in tensors.items():
         owner = owners.get(tensor)
