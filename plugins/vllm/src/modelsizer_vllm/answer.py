@@ -1,0 +1,109 @@
+"""From a start-up to the `Plan` that describes it."""
+
+from collections.abc import Iterator, Sequence
+
+from modelsizer.plugin import Budget, Concurrency, Plan, Pool, RunType, Serving, Status
+from modelsizer_vllm import caveats, wording
+from modelsizer_vllm.command import launch_line
+from modelsizer_vllm.flags import Unmodelled
+from modelsizer_vllm.planner import Planner
+from modelsizer_vllm.speed import decode_speed
+from modelsizer_vllm.startup import Rank, StartUp, free_bytes, total_bytes
+from modelsizer_vllm.ways_out import ways_out
+
+TABLE_COLUMNS = 6
+SHORTEST_TABULATED_TOKENS = 256
+
+
+def describe(planner: Planner, start: StartUp, others: Sequence[Unmodelled]) -> Plan:
+    deployment, pools = start.deployment, tuple(_pools(planner, start))
+    status, reason = _verdict(planner, start, pools)
+    offloaded_bytes = sum(stage.offloaded_bytes for stage in start.placement.stages)
+    layer_bytes = sum(stage.shard.in_layers for stage in start.placement.stages)
+    wants_ways_out = planner.workload.with_alternatives and not start.fits(planner.sequences)
+    return Plan(
+        status=status,
+        reason=reason,
+        marginal=start.is_marginal(planner.sequences),
+        basis=caveats.basis(start, others),
+        run_type=RunType.PARTIAL_OFFLOAD if offloaded_bytes else RunType.GPU,
+        quant=deployment.served.quant,
+        weight_bytes=deployment.served.checkpoint.bytes,
+        is_predicted=not deployment.served.checkpoint.files,
+        context_tokens=start.context_tokens,
+        max_context_tokens=None if start.lacks_free_memory else start.placement.longest_context(planner.sequences),
+        gpu_percent=100 * (1 - offloaded_bytes / max(1, layer_bytes)),
+        gpu_layers=None if offloaded_bytes else deployment.layers,
+        details=tuple(wording.details(planner, start)),
+        pools=pools,
+        speed=decode_speed(start),
+        parallelism=start.placement.layout,
+        budgets=tuple(_budgets(start.ranks)),
+        serving=_serving(start),
+        command=launch_line(start, others),
+        alternatives=tuple(ways_out(planner, start)) if wants_ways_out else (),
+        warnings=tuple(caveats.warnings(planner, start, others)),
+    )
+
+
+def _verdict(planner: Planner, start: StartUp, pools: Sequence[Pool]) -> tuple[Status, str]:
+    if not start.fits(planner.sequences):
+        return Status.DOES_NOT_FIT, wording.reason(planner, start)
+    if planner.media_tokens >= start.context_tokens:
+        return Status.DOES_NOT_FIT, "vLLM would start, but the media of one request leave no room in the context."
+    if any(pool.name == "host" and (pool.spare_bytes or 0) < 0 for pool in pools):
+        return Status.DOES_NOT_FIT, "The weights that --cpu-offload-gb moves off the cards do not fit in RAM."
+    return Status.FITS, wording.reason(planner, start)
+
+
+def _pools(planner: Planner, start: StartUp) -> Iterator[Pool]:
+    """The cache is what vLLM allocates, or what the workload needs where that is more."""
+    blocks = max(start.blocks, start.needed_blocks(planner.sequences))
+    offloaded_bytes = sum(rank.stage.offloaded_bytes for rank in start.ranks)
+    yield Pool(name="host", capacity_bytes=planner.hardware.ram.free_bytes, weight_bytes=offloaded_bytes)
+    for index, rank in enumerate(start.ranks):
+        charged_bytes = sum(size for _, size in rank.charges)
+        yield Pool(
+            name=f"gpu{index}",
+            device=rank.device.name,
+            capacity_bytes=free_bytes(rank.device),
+            weight_bytes=rank.weight_bytes,
+            kv_bytes=blocks * rank.stage.block_bytes,
+            compute_bytes=rank.overhead.peak,
+            overhead_bytes=charged_bytes - rank.weight_bytes - rank.overhead.peak,
+            reserve_bytes=max(0, rank.untouched_bytes),
+            unified=rank.device.unified,
+        )
+
+
+def _budgets(ranks: Sequence[Rank]) -> Iterator[Budget]:
+    alike: dict[tuple[int, tuple[tuple[str, int], ...], int], list[str]] = {}
+    for index, rank in enumerate(ranks):
+        deductions = tuple((label, size) for label, size in (*rank.withheld, *rank.charges) if size)
+        alike.setdefault((total_bytes(rank.device), deductions, rank.cache_bytes), []).append(f"gpu{index}")
+    for (total, deductions, left), names in alike.items():
+        yield Budget(pools=tuple(names), total_bytes=total, deductions=deductions, left_bytes=left)
+
+
+def _serving(start: StartUp) -> Serving | None:
+    if not start.blocks_per_request:
+        return None
+    first = start.ranks[0]
+    available_bytes = max(0, start.deployment.flags.kv_cache_memory_bytes or first.cache_bytes)
+    return Serving(
+        kv_cache_bytes=available_bytes - available_bytes % (first.stage.block_bytes or 1),
+        kv_tokens=start.logged_tokens,
+        max_concurrency=start.concurrency,
+        by_context=tuple(_by_context(start)) if start.blocks else (),
+    )
+
+
+def _by_context(start: StartUp) -> Iterator[Concurrency]:
+    """The planned context among the nearest powers of two, up to the model's limit."""
+    planned = start.context_tokens
+    limit = max(planned, start.deployment.geometry.max_context or planned)
+    powers = (1 << power for power in range(limit.bit_length()) if 1 << power >= SHORTEST_TABULATED_TOKENS)
+    lengths = sorted({*powers, planned})
+    last = min(len(lengths), max(lengths.index(planned) + 3, TABLE_COLUMNS))
+    for tokens in lengths[:last][-TABLE_COLUMNS:]:
+        yield Concurrency(context_tokens=tokens, requests=start.requests_at(tokens))

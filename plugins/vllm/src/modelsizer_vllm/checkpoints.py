@@ -1,0 +1,139 @@
+"""Which checkpoint is served: the model's own, or what `--quant` or `--quantization` would make of it."""
+
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+
+import attrs
+
+from modelsizer.plugin import Checkpoint, Config, Model, Scheme, SettingsError, UnknownError
+from modelsizer_vllm.flags import Flags
+
+Quantize = Callable[[Model, Scheme], Checkpoint]
+FORMAT = "safetensors"
+COMPARED = (
+    "fp8",
+    "int8",
+    "awq",
+    "gptq",
+    "nvfp4",
+    "mxfp4",
+)  # as recommended: more bits first, then more cards that run it
+WORTHWHILE_SHARE = 0.9  # a format counts as smaller below this share of the present size
+_FLOATS = {"fp32": "float32", "f32": "float32", "fp16": "float16", "f16": "float16", "bf16": "bfloat16"}
+# The values of --quantization that convert a 16-bit checkpoint as it loads, with the quant that results.
+_AT_LOAD = {
+    "fp8": "fp8",
+    "fp8_per_tensor": "fp8",
+    "fp8_per_block": "fp8",
+    "fp8_per_channel": "fp8",
+    "mxfp8": "mxfp8",
+    "int8_per_channel_weight_only": "int8",
+    "bitsandbytes": "nf4",
+}
+# Those that only name the kernel for a checkpoint that was quantized beforehand.
+_BEFOREHAND = {
+    "awq": "awq",
+    "awq_marlin": "awq",
+    "auto_awq": "awq",
+    "gptq": "gptq",
+    "gptq_marlin": "gptq",
+    "auto_gptq": "gptq",
+    "fbgemm_fp8": "fp8",
+    "modelopt_fp4": "nvfp4",
+    "modelopt_mxfp8": "mxfp8",
+    "mxfp4": "mxfp4",
+}
+
+
+@attrs.frozen(kw_only=True)
+class Served:
+    checkpoint: Checkpoint
+    quant: str
+    flags: Flags
+    """The user's, and any that make vLLM convert the weights."""
+    is_elsewhere: bool = False
+    """vLLM cannot make it from the model's own files, so another repository is needed."""
+
+
+def quantization_settings(model: Model) -> Config | None:
+    """What the model's own files say of how it is quantized."""
+    levels = [model.config, model.config.child("text_config")] if model.config else []
+    keys = ("quantization_config", "quantization", "compression_config")
+    stated = [level.child(key) for level in levels for key in keys if level.get(key)]
+    return next(iter([*stated, *model.side_configs.values()]), None)
+
+
+def own_quant(model: Model, quantize: Quantize) -> str:
+    """The name of the model's own format."""
+    settings = quantization_settings(model)
+    if settings is None and model.checkpoint is not None:
+        by_dtype: Counter[str] = Counter()
+        for tensor in model.checkpoint.tensors:
+            by_dtype[tensor.dtype.lower()] += tensor.bytes
+        dtype = max(by_dtype, key=by_dtype.__getitem__, default="bf16")
+        return {"f16": "fp16", "f32": "fp32"}.get(dtype, dtype)
+    try:
+        return quantize(model, Scheme()).variant or "own"
+    except UnknownError:
+        return settings.text("quant_method", "own") if settings else "own"
+
+
+def quant_choices(model: Model, flags: Flags, quantize: Quantize) -> tuple[str, ...]:
+    """The model as it would be served, then each format that is smaller."""
+    served = choose_checkpoint(model, None, flags, quantize)
+    if flags.quantization:
+        return (served.quant,)
+    smaller = []
+    for quant in COMPARED:
+        with suppress(UnknownError):
+            if quantize(model, Scheme(name=quant, format=FORMAT)).bytes < WORTHWHILE_SHARE * served.checkpoint.bytes:
+                smaller.append(quant)
+    return tuple(dict.fromkeys((served.quant, *smaller)))
+
+
+def choose_checkpoint(model: Model, quant: str | None, flags: Flags, quantize: Quantize) -> Served:
+    own, is_quantized = own_quant(model, quantize), quantization_settings(model) is not None
+    if flags.quantization not in (None, "none") and not is_quantized:
+        converted = _converted_by(flags.quantization or "")
+        if quant is not None and quant.strip().lower() != converted:
+            raise SettingsError(f"--quantization makes the weights {converted}, not {quant}. Leave one of them out.")
+        quant = converted
+    quant = own if quant is None else quant.strip().lower()
+    if quant == own:
+        _refuse_foreign(model, own)
+        return Served(checkpoint=model.checkpoint or quantize(model, Scheme()), quant=own, flags=flags)
+    checkpoint = quantize(model, Scheme(name=quant, format=FORMAT))
+    served = Served(checkpoint=checkpoint, quant=quant, flags=flags, is_elsewhere=True)
+    if dtype := _FLOATS.get(quant) or (quant if quant in _FLOATS.values() else None):
+        served = attrs.evolve(served, flags=attrs.evolve(flags, dtype=flags.dtype or dtype))
+    if is_quantized or _is_foreign(model):
+        return attrs.evolve(served, flags=attrs.evolve(served.flags, quantization=None))
+    if quant == "fp8":
+        served = attrs.evolve(served, flags=attrs.evolve(flags, quantization=flags.quantization or "fp8"))
+    return attrs.evolve(served, is_elsewhere=not dtype and served.flags.quantization not in _AT_LOAD)
+
+
+def _converted_by(method: str) -> str:
+    quant = (_AT_LOAD | _BEFOREHAND).get(method)
+    if quant is None:
+        raise UnknownError(
+            f"What --quantization {method} makes of an unquantized checkpoint is not known. "
+            "Name a checkpoint that is quantized that way, or give --quant."
+        )
+    return quant
+
+
+def _is_foreign(model: Model) -> bool:
+    return model.checkpoint is not None and model.checkpoint.format != FORMAT
+
+
+def _refuse_foreign(model: Model, own: str) -> None:
+    name = model.origin.name
+    if own.startswith("mlx"):
+        raise SettingsError(f"{name} is an MLX conversion, which vLLM does not load. Name the original model instead.")
+    if model.checkpoint and _is_foreign(model):
+        raise UnknownError(
+            f"{name} is in the {model.checkpoint.format} format, and vLLM is modelled for safetensors only. "
+            "Name the original model, or leave out --engine."
+        )

@@ -1,0 +1,144 @@
+"""The ways in which vLLM can spread a model over cards."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import attrs
+
+from modelsizer.plugin import CacheKind, Model, Parallelism, Role, SettingsError, Split, TokenCache, Weight
+from modelsizer_vllm.checkpoints import Served, quantization_settings
+from modelsizer_vllm.flags import Flags
+
+CARDS_PER_NODE = 8
+MAX_LISTED_SIZE = 64
+_TABLES = (Role.EMBEDDING, Role.LAYER_EMBEDDING, Role.HEAD)
+
+
+def stage_layers(layers: int, stages: int) -> list[range]:
+    """Layers left over go to the stages before the last, which has the head and the sampler to carry."""
+    counts = [layers // stages] * stages
+    for extra in range(layers % stages):
+        counts[-2 - extra] += 1
+    ends = [sum(counts[: stage + 1]) for stage in range(stages)]
+    return [range(end - count, end) for end, count in zip(ends, counts, strict=True)]
+
+
+@attrs.frozen(eq=False)
+class Layouts:
+    model: Model
+    served: Served
+    layers: int
+
+    def candidates(self, cards: int, flags: Flags) -> list[Parallelism]:
+        """In order of preference: most cards first, then fewest stages. A pinned size alone leaves the other at 1."""
+        self._check(cards, flags)
+        sizes = [flags.tensor_parallel_size] if flags.tensor_parallel_size else list(self._chosen_sizes(cards, flags))
+        depths = [flags.pipeline_parallel_size] if flags.pipeline_parallel_size else range(1, self.layers + 1)
+        layouts = [
+            Parallelism(tensor=size, pipeline=depth, expert=self._deals_experts(size, flags))
+            for size in sizes
+            for depth in depths
+            if size * depth <= cards and (flags.tensor_parallel_size or _keeps_stages_within_nodes(size, depth))
+        ]
+        if flags.tensor_parallel_size:
+            return layouts
+        return sorted(layouts, key=lambda layout: (-layout.ranks, layout.pipeline))
+
+    def splits_scales(self, layout: Parallelism) -> bool:
+        """Whether a rank's slice of some layer ends within a block that shares one scale. Most kernels refuse that."""
+        return not self._keeps_blocks(layout.tensor, experts=False) or not (
+            layout.expert or self._keeps_blocks(layout.tensor, experts=True)
+        )
+
+    def _check(self, cards: int, flags: Flags) -> None:
+        size, depth = flags.tensor_parallel_size or 1, flags.pipeline_parallel_size or 1
+        if obstacle := self._obstacle(size):
+            valid = ", ".join(str(size) for size in range(1, MAX_LISTED_SIZE + 1) if not self._obstacle(size))
+            raise SettingsError(f"A tensor parallel size of {size} does not suit {obstacle}. Valid sizes: {valid}.")
+        if depth > self.layers:
+            raise SettingsError(
+                f"A pipeline parallel size of {depth} is more than the model's layers. Valid sizes: 1 to {self.layers}."
+            )
+        if size * depth > cards:
+            replicas = flags.data_parallel_size or 1
+            raise SettingsError(
+                f"The parallel sizes need {size * depth * replicas} GPUs, more than there are. "
+                f"Lower them, or plan for more cards with --num-gpus {size * depth * replicas}."
+            )
+        if flags.enable_expert_parallel and not self._has_experts:
+            raise SettingsError("--enable-expert-parallel needs a model with routed experts. Leave it out.")
+
+    def _obstacle(self, size: int) -> str | None:
+        heads = self.model.geometry.query_heads
+        if heads and heads % size:
+            return f"the model's {heads} attention heads"
+        for kv_heads in self._kv_heads:
+            if kv_heads % size and size % kv_heads:
+                return f"the model's {kv_heads} KV heads"
+        return None
+
+    def _chosen_sizes(self, cards: int, flags: Flags) -> Iterator[int]:
+        for size in range(1, min(cards, CARDS_PER_NODE) + 1):
+            layout = Parallelism(tensor=size, expert=self._deals_experts(size, flags))
+            divides_widths = all(width % size == 0 for width in self._split_widths)
+            if not self._obstacle(size) and divides_widths and not self.splits_scales(layout):
+                yield size
+
+    def _deals_experts(self, size: int, flags: Flags) -> bool:
+        if flags.enable_expert_parallel is not None:
+            return flags.enable_expert_parallel
+        return not self._keeps_blocks(size, experts=True)
+
+    def _keeps_blocks(self, size: int, *, experts: bool) -> bool:
+        widths = (width for is_expert, width in self._quantized_inputs if is_expert == experts)
+        return size == 1 or all(
+            width % (size * self._block_inputs) == 0 for width in widths if width % self._block_inputs == 0
+        )
+
+    @cached_property
+    def _weights(self) -> tuple[Weight, ...]:
+        weights = self.model.architecture.weights if self.model.architecture else ()
+        return tuple(weight for weight in weights if weight.part == "text" and weight.shape)
+
+    @cached_property
+    def _has_experts(self) -> bool:
+        return any(weight.role.is_routed_expert for weight in self._weights)
+
+    @cached_property
+    def _kv_heads(self) -> list[int]:
+        growing = (cache for cache in self.model.caches or () if isinstance(cache, TokenCache))
+        return sorted({cache.heads for cache in growing if cache.kind is CacheKind.KV})
+
+    @cached_property
+    def _split_widths(self) -> set[int]:
+        widths = {weight.shape[-1] for weight in self._weights if weight.split is Split.INPUT}
+        # A table is padded to a multiple of 64 rows, and then divided.
+        return widths | {-(-weight.shape[0] // 64) * 64 for weight in self._weights if weight.role in _TABLES}
+
+    @cached_property
+    def _quantized_inputs(self) -> set[tuple[bool, int]]:
+        """The input widths of the layers that are sliced along them, and whether each is a routed expert's."""
+        tensors = self.served.checkpoint.tensors
+        kept = {tensor.weight for tensor in tensors if tensor.weight and tensor.bytes >= 2 * tensor.parameters > 0}
+        sliced = (weight for weight in self._weights if weight.split is Split.INPUT and weight not in kept)
+        return {(weight.role.is_routed_expert, weight.shape[-1]) for weight in sliced}
+
+    @cached_property
+    def _block_inputs(self) -> int:
+        """The inputs that share one scale."""
+        settings = quantization_settings(self.model)
+        if self.served.is_elsewhere or settings is None:
+            return 128 if self.served.quant.startswith(("awq", "gptq", "int4", "w4a16")) else 1
+        groups = settings.child("config_groups")
+        levels = [settings, *(groups.child(name).child("weights") for name in groups.values)]
+        sizes = [int(level.number("group_size", 1)) for level in levels]
+        blocks = [level.get(key) for level in levels for key in ("weight_block_size", "block_structure")]
+        return max(
+            1,
+            *sizes,
+            *(block[-1] for block in blocks if isinstance(block, list) and block and isinstance(block[-1], int)),
+        )
+
+
+def _keeps_stages_within_nodes(size: int, depth: int) -> bool:
+    return size * depth <= CARDS_PER_NODE or CARDS_PER_NODE % size == 0

@@ -1,0 +1,189 @@
+"""The cache as vLLM pages it: layers in groups, which draw blocks of one size from one pool."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from fractions import Fraction
+
+import attrs
+
+from modelsizer.plugin import CacheKind, Config, Span, StateCache, StateKind, TokenCache, UnknownError
+from modelsizer_vllm.checkpoints import quantization_settings
+from modelsizer_vllm.deployment import Deployment
+from modelsizer_vllm.shards import round_up
+
+FULL = Span()
+FP8_DTYPES = ("fp8", "fp8_e4m3", "fp8_e5m2", "fp8_inc", "fp8_ds_mla")
+CHECKPOINT_TOKENS = 64  # a delta net can save its state only between chunks of this length
+LATENT_BLOCK_TOKENS = 128  # what MLA kernels need beside recurrent layers
+SPARSE_FP8_EXTRA_BYTES = 80  # its RoPE part stays 16-bit, beside four scales: 656 bytes for 576 elements
+
+
+@attrs.frozen(kw_only=True)
+class Kind:
+    """What the layers of one group have in common."""
+
+    span: Span = FULL
+    token_bytes: Fraction = Fraction(0)
+    is_cross: bool = False
+    state: StateKind | None = None
+    state_bytes: int = 0
+
+
+@attrs.frozen(kw_only=True)
+class Group:
+    kind: Kind
+    pages: tuple[tuple[int, int], ...]
+    """Each layer, with the bytes of one block of it."""
+    block_tokens: int
+    state_blocks: int = 1
+
+    def blocks_per_request(self, context_tokens: int, in_flight_tokens: int) -> int:
+        span = self.kind.span
+        if self.kind.state:
+            return self.state_blocks
+        if self.kind.is_cross or not span.tokens:
+            return -(-(span.tokens or context_tokens) // self.block_tokens)
+        held_tokens = min(span.tokens - (not span.chunked) + in_flight_tokens, context_tokens)
+        # A window may start in the middle of a block.
+        return -(-held_tokens // self.block_tokens) + (not span.chunked)
+
+
+@attrs.frozen
+class Paging:
+    groups: tuple[Group, ...]
+
+    def block_bytes(self, layers: range) -> int:
+        """Of one block on a rank that holds these layers. Any group can take any block, so the widest decides."""
+        return max((sum(size for layer, size in group.pages if layer in layers) for group in self.groups), default=0)
+
+    def blocks_per_request(self, context_tokens: int, in_flight_tokens: int) -> int:
+        return sum(group.blocks_per_request(context_tokens, in_flight_tokens) for group in self.groups)
+
+    @property
+    def block_tokens(self) -> int:
+        return min(group.block_tokens for group in self.groups)
+
+
+def cache_dtype(deployment: Deployment) -> str:
+    """`auto` follows a ModelOpt checkpoint that was calibrated for an 8-bit cache."""
+    asked = deployment.flags.kv_cache_dtype or "auto"
+    if asked not in ("auto", "float16", "bfloat16", *FP8_DTYPES):
+        raise UnknownError(f"--kv-cache-dtype {asked} is not modelled. Give auto, float16, bfloat16 or fp8.")
+    settings = quantization_settings(deployment.model) or Config({})
+    if (
+        asked == "auto"
+        and not deployment.served.is_elsewhere
+        and settings.text("quant_method", "").startswith("modelopt")
+    ):
+        scheme = settings.get("kv_cache_scheme") or settings.get("kv_cache_quant_algo")
+        if scheme == "FP8" or (
+            isinstance(scheme, dict) and (scheme.get("num_bits"), scheme.get("type")) == (8, "float")
+        ):
+            return "fp8"
+    return asked
+
+
+def page(deployment: Deployment, ranks: int) -> Paging:
+    layers_by_kind = _layers_by_kind(deployment, ranks)
+    if not layers_by_kind:
+        return Paging(())
+    block_tokens = _block_tokens(deployment, list(layers_by_kind))
+    if len({attrs.evolve(kind, token_bytes=Fraction(0)) for kind in layers_by_kind}) == 1 and not deployment.has_states:
+        # Layers that keep the same tokens share one block table, whatever their widths.
+        pages = [
+            (layer, math.ceil(block_tokens * kind.token_bytes))
+            for kind, layers in layers_by_kind.items()
+            for layer in layers
+        ]
+        return Paging((Group(kind=next(iter(layers_by_kind)), pages=tuple(pages), block_tokens=block_tokens),))
+    page_bytes = max(math.ceil(block_tokens * kind.token_bytes) or kind.state_bytes for kind in layers_by_kind)
+    counts = [len(layers) for layers in layers_by_kind.values()]
+    group_size = max(counts) if max(counts) < min(counts) * deployment.rules.group_padding_ratio else min(counts)
+    return Paging(
+        tuple(
+            Group(
+                kind=kind,
+                pages=tuple((layer, page_bytes) for layer in layers[first::groups]),
+                block_tokens=_stretched(deployment, block_tokens, page_bytes, kind),
+                state_blocks=_state_blocks(deployment, kind),
+            )
+            for kind, layers in layers_by_kind.items()
+            for groups in [-(-len(layers) // group_size)]
+            for first in range(groups)
+        )
+    )
+
+
+def _layers_by_kind(deployment: Deployment, ranks: int) -> dict[Kind, list[int]]:
+    """A layer's caches of one span are kept together, as an indexer's keys are with its latent."""
+    caches = deployment.model.caches or ()
+    is_sparse = any(isinstance(cache, TokenCache) and cache.kind is CacheKind.INDEXER for cache in caches)
+    dtype = cache_dtype(deployment)
+    by_kind: dict[Kind, list[int]] = defaultdict(list)
+    token_bytes: dict[tuple[int, Span, bool], Fraction] = defaultdict(Fraction)
+    for cache in caches:
+        if isinstance(cache, StateCache):
+            by_kind[Kind(state=cache.kind, state_bytes=_state_bytes(deployment, cache, ranks))].append(cache.layer)
+        else:
+            entry_bytes = _entry_bytes(deployment, cache, ranks, dtype, is_sparse)
+            key = (cache.layer, _span(deployment, cache), cache.kind is CacheKind.CROSS)
+            token_bytes[key] += Fraction(entry_bytes, cache.tokens_per_entry)
+    for (layer, span, is_cross), size in token_bytes.items():
+        if size:
+            by_kind[Kind(span=span, token_bytes=size, is_cross=is_cross)].append(layer)
+    return by_kind
+
+
+def _span(deployment: Deployment, cache: TokenCache) -> Span:
+    is_unpaged = deployment.flags.disable_hybrid_kv_cache_manager or (
+        cache.span.chunked and not deployment.rules.pages_chunked_layers
+    )
+    return FULL if is_unpaged and cache.kind is not CacheKind.CROSS else cache.span
+
+
+def _entry_bytes(deployment: Deployment, cache: TokenCache, ranks: int, dtype: str, is_sparse: bool) -> int:
+    if cache.kind is CacheKind.INDEXER:
+        return cache.entry_elements + 4 * -(-cache.entry_elements // 128)  # always fp8, with a scale for each 128
+    element_bytes = 1 if dtype in FP8_DTYPES else deployment.float_bytes if dtype == "auto" else 2
+    if cache.kind is CacheKind.LATENT:
+        return cache.entry_elements * element_bytes + SPARSE_FP8_EXTRA_BYTES * (is_sparse and element_bytes == 1)
+    return -(-cache.heads // ranks) * (cache.key_dim + cache.value_dim) * element_bytes
+
+
+def _state_bytes(deployment: Deployment, cache: StateCache, ranks: int) -> int:
+    widths = {"float32": 4, "float16": 2, "bfloat16": 2}
+    conv_bytes = widths.get(deployment.flags.mamba_cache_dtype or "", deployment.float_bytes)
+    recurrent_bytes = widths.get(
+        deployment.flags.mamba_ssm_cache_dtype or "", 4 if cache.full_precision else conv_bytes
+    )
+    return -(-(cache.conv_elements * conv_bytes + cache.recurrent_elements * recurrent_bytes) // ranks)
+
+
+def _block_tokens(deployment: Deployment, kinds: Sequence[Kind]) -> int:
+    """Beside recurrent layers, a block grows until it is as large as one layer's state."""
+    step = deployment.flags.block_size or deployment.rules.block_tokens
+    token_bytes, state_bytes = max(kind.token_bytes for kind in kinds), max(kind.state_bytes for kind in kinds)
+    if not token_bytes or not state_bytes:
+        return step
+    if any(isinstance(cache, TokenCache) and cache.kind is CacheKind.LATENT for cache in deployment.model.caches or ()):
+        step = max(step, LATENT_BLOCK_TOKENS)
+    if any(_saves_checkpoints(deployment, kind) for kind in kinds):
+        step = math.lcm(step, CHECKPOINT_TOKENS)
+    return round_up(math.ceil(state_bytes / token_bytes), step)
+
+
+def _stretched(deployment: Deployment, block_tokens: int, page_bytes: int, kind: Kind) -> int:
+    """A narrower layer takes a longer block, if that fills the page exactly; else its page is padded."""
+    if not kind.token_bytes:
+        return block_tokens
+    ratio = page_bytes / (block_tokens * kind.token_bytes)
+    return block_tokens * int(ratio) if ratio.denominator == 1 or deployment.compresses_history else block_tokens
+
+
+def _saves_checkpoints(deployment: Deployment, kind: Kind) -> bool:
+    return deployment.caches_prefixes and deployment.rules.checkpoints_delta_nets and kind.state is StateKind.DELTA_NET
+
+
+def _state_blocks(deployment: Deployment, kind: Kind) -> int:
+    return 1 + deployment.caches_prefixes + _saves_checkpoints(deployment, kind)

@@ -1,0 +1,129 @@
+"""Chooses what the user left open: the layout, the context and the flags that follow from the workload."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import attrs
+
+from modelsizer.plugin import Device, Hardware, Model, Parallelism, Part, UnknownError, UsageError, Workload
+from modelsizer_vllm.checkpoints import Quantize, choose_checkpoint
+from modelsizer_vllm.deployment import Deployment
+from modelsizer_vllm.flags import AUTO_LENGTH, Flags
+from modelsizer_vllm.startup import MARGINAL_BYTES, Placement, Slicing, StartUp, total_bytes
+from modelsizer_vllm.versions import rules_for
+
+PLACED_TOKENS = 8192
+TEXT_BESIDE_MEDIA_TOKENS = 1024
+CHOSEN_TOKENS_MULTIPLE = 256
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Planner:
+    model: Model
+    workload: Workload
+    hardware: Hardware
+    flags: Flags
+    quantize: Quantize
+    _slicings: dict[tuple[int, bool], Slicing] = attrs.field(factory=dict, init=False)
+
+    @property
+    def sequences(self) -> int:
+        return self.workload.sequences or 1
+
+    @property
+    def cards(self) -> int:
+        """Of one replica."""
+        return len(self.hardware.devices) // (self.flags.data_parallel_size or 1)
+
+    @property
+    def media_tokens(self) -> int:
+        media = self.workload.media
+        return media.context_tokens * self.workload.media_count if media else 0
+
+    @property
+    def pinned_tokens(self) -> int | None:
+        length = self.flags.max_model_len
+        return self.workload.context_tokens if length in (None, AUTO_LENGTH) else length
+
+    @cached_property
+    def deployment(self) -> Deployment:
+        model, rules = self.model, rules_for(self.workload.engine_version)
+        if model.architecture is None or model.caches is None:
+            raise UnknownError(model.unknown[0])
+        served = choose_checkpoint(model, self.workload.quant, self._implied_flags(), self.quantize)
+        deployment = Deployment(
+            model=model,
+            architecture=model.architecture,
+            served=served,
+            workload=self.workload,
+            hardware=self.hardware,
+            rules=rules,
+            flags=served.flags,
+        )
+        for gap in model.architecture.gaps:
+            if gap.part not in deployment.skipped_parts and not served.checkpoint.files:
+                raise UnknownError(gap.reason)
+        return deployment
+
+    def start(self) -> StartUp:
+        """The first layout that fits with room to spare; failing that, the one that comes closest."""
+        tokens = self.pinned_tokens or self.placed_tokens
+        tried = []
+        for placement in self.placements(self.hardware.devices, self.cards):
+            tried.append(StartUp(placement, tokens))
+            if tried[-1].spare_bytes(self.sequences) >= MARGINAL_BYTES:
+                return self._lengthened(tried[-1])
+        fitting = (start for start in tried if start.fits(self.sequences))
+        return self._lengthened(next(fitting, None) or max(tried, key=self._closeness))
+
+    @property
+    def placed_tokens(self) -> int:
+        wanted = max(PLACED_TOKENS, self.media_tokens + TEXT_BESIDE_MEDIA_TOKENS)
+        return min(wanted, self.model.geometry.max_context or wanted)
+
+    def placements(self, devices: tuple[Device, ...], cards: int) -> Iterator[Placement]:
+        """Where some of the cards stay idle, the largest are used."""
+        largest_first = tuple(sorted(devices, key=total_bytes, reverse=True))
+        for layout in self.deployment.layouts.candidates(cards, self.deployment.flags):
+            used = devices if layout.ranks == len(devices) else largest_first[: layout.ranks]
+            yield Placement(self.deployment, layout, used, self._slicing(layout))
+
+    def _slicing(self, layout: Parallelism) -> Slicing:
+        key = (layout.tensor, layout.expert)
+        if key not in self._slicings:
+            self._slicings[key] = Slicing.of(self.deployment, layout)
+        return self._slicings[key]
+
+    def _closeness(self, start: StartUp) -> tuple[int, int]:
+        """A shorter pipeline is worth more than a few bytes."""
+        return start.spare_bytes(self.sequences) // MARGINAL_BYTES, -start.placement.layout.pipeline
+
+    def _lengthened(self, start: StartUp) -> StartUp:
+        """With no context given: the longest that is not marginal, or a short one if none is."""
+        if self.pinned_tokens:
+            return start
+        placement, limit = start.placement, self.model.geometry.max_context
+        spare_bytes = 0 if self.flags.max_model_len == AUTO_LENGTH else MARGINAL_BYTES
+        longest = placement.longest_context(self.sequences, spare_bytes) or 0
+        if longest < start.context_tokens:
+            longest = min(placement.longest_context(self.sequences) or 0, start.context_tokens)
+        elif limit is None:
+            return start
+        if longest not in (limit, start.context_tokens):
+            longest -= longest % CHOSEN_TOKENS_MULTIPLE
+        is_usable = longest >= min(self.media_tokens + TEXT_BESIDE_MEDIA_TOKENS, start.context_tokens)
+        return StartUp(placement, longest) if is_usable else start
+
+    def _implied_flags(self) -> Flags:
+        flags, workload = self.flags, self.workload
+        if workload.sequences and flags.max_num_seqs and flags.max_num_seqs < workload.sequences:
+            raise UsageError(
+                f"--max-num-seqs {flags.max_num_seqs} allows fewer than the {workload.sequences} sequences asked for. "
+                "Leave one of them out."
+            )
+        flags = attrs.evolve(flags, max_num_seqs=flags.max_num_seqs or workload.sequences)
+        weights = self.model.architecture.weights if self.model.architecture else ()
+        is_open = flags.limit_mm_per_prompt is None and not flags.language_model_only
+        if workload.text_only and is_open and any(weight.part is Part.VISION for weight in weights):
+            return attrs.evolve(flags, limit_mm_per_prompt={"image": 0, "video": 0})
+        return flags

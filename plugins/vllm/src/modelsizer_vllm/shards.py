@@ -1,0 +1,118 @@
+"""The weights that one rank holds."""
+
+from collections import Counter
+from collections.abc import Sequence
+from fractions import Fraction
+
+import attrs
+
+from modelsizer.plugin import Backend, Config, Parallelism, Part, Role, Split, TokenCache, Weight
+from modelsizer_vllm.deployment import Deployment
+
+VOCABULARY_MULTIPLE = 64
+ROCM_PADDING = 0.03  # ROCm pads the rows of quantized weights; this share is fitted to posted logs
+# MXFP4 kernels pad each rank's experts to these multiples of the intermediate and of the hidden size.
+_MXFP4_MULTIPLES = {Backend.CUDA: (128, 256), Backend.ROCM: (256, 256)}
+_TABLES = (Role.EMBEDDING, Role.LAYER_EMBEDDING)
+
+
+@attrs.frozen(kw_only=True)
+class Shard:
+    """Bytes on one rank."""
+
+    held: int = 0
+    in_layers: int = 0
+    """Of those, the decoder's layers."""
+    read: int = 0
+    """Those that decoding one token reads."""
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+class Shards:
+    """The weights under one tensor-parallel size, by layer, so that any pipeline can be summed from them."""
+
+    def __init__(self, deployment: Deployment, layout: Parallelism) -> None:
+        self._deployment, self._layout = deployment, layout
+        self._held: Counter[int | str] = Counter()
+        self._read: Counter[int | str] = Counter()
+        self._kv_heads = {
+            cache.layer: cache.heads
+            for cache in reversed(deployment.model.caches or ())
+            if isinstance(cache, TokenCache)
+        }
+        for weight, size_bytes in deployment.loaded.items():
+            place, held = self._place(weight), self._bytes_on_a_rank(weight, size_bytes)
+            self._held[place] += held
+            if weight.part is Part.TEXT and weight.role is not Role.LAYER_EMBEDDING:
+                self._read[place] += held * weight.active // max(1, weight.copies)
+        self._held["every stage"] += _rope_table_bytes(deployment)
+
+    def of_stage(self, layers: Sequence[int], *, is_first: bool, is_last: bool) -> Shard:
+        is_head = is_last and bool(self._deployment.geometry.tied)
+        in_layers = sum(self._held[layer] for layer in layers)
+        outer = self._held["every stage"] + self._held["tables"] * (is_first or is_head) + self._held["head"] * is_last
+        read = (
+            sum(self._read[layer] for layer in layers) + self._read["tables"] * is_head + self._read["head"] * is_last
+        )
+        return Shard(held=in_layers + outer, in_layers=in_layers, read=read)
+
+    def _place(self, weight: Weight) -> int | str:
+        if weight.part is not Part.TEXT:
+            return "every stage"
+        if weight.layer is not None:
+            return min(weight.layer, self._deployment.layers - 1)
+        return "tables" if weight.role in _TABLES else "head" if weight.role is Role.HEAD else "every stage"
+
+    def _bytes_on_a_rank(self, weight: Weight, size_bytes: int) -> int:
+        if self._deployment.first_card.backend is Backend.ROCM and size_bytes < 1.5 * weight.elements:
+            size_bytes += int(ROCM_PADDING * size_bytes)
+        if weight.role is Role.LATENT_KV_UP:
+            # Decoding multiplies by its two halves, which are kept beside it, unquantized.
+            size_bytes += weight.elements * self._deployment.float_bytes
+        share = self._share(weight) * self._expert_padding(weight, size_bytes)
+        return size_bytes * share.numerator // share.denominator
+
+    def _share(self, weight: Weight) -> Fraction:
+        ranks = self._layout.tensor
+        if weight.role.is_routed_expert and self._layout.expert:
+            experts = self._deployment.geometry.experts or weight.copies
+            return Fraction(round_up(experts, ranks), experts * ranks)
+        is_tower_copied = weight.part is not Part.TEXT and self._deployment.flags.mm_encoder_tp_mode == "data"
+        if weight.split is Split.COPY or is_tower_copied or not weight.elements:
+            return Fraction(1)
+        if weight.role in (*_TABLES, Role.HEAD):
+            return Fraction(round_up(weight.shape[0], VOCABULARY_MULTIPLE), weight.shape[0] * ranks)
+        if weight.part is not Part.TEXT or weight.split in (Split.OUTPUT, Split.INPUT):
+            return Fraction(1, ranks)
+        geometry = self._deployment.geometry
+        kv_heads = self._kv_heads.get(-1 if weight.layer is None else weight.layer, geometry.kv_heads or ranks)
+        kv_share = Fraction(1, min(ranks, kv_heads))
+        if weight.split is Split.KV_HEADS:
+            return kv_share
+        query_heads = geometry.query_heads or kv_heads
+        return (Fraction(query_heads, ranks) + 2 * kv_heads * kv_share) / (query_heads + 2 * kv_heads)
+
+    def _expert_padding(self, weight: Weight, size_bytes: int) -> Fraction:
+        is_packed_expert = weight.role.is_routed_expert and len(weight.shape) == 2 and size_bytes < weight.elements
+        if not is_packed_expert or self._deployment.served.quant != "mxfp4":
+            return Fraction(1)
+        inner, hidden = reversed(weight.shape) if weight.role is Role.EXPERT_DOWN else weight.shape
+        slices = (1 if self._layout.expert else self._layout.tensor) * (2 if weight.role is Role.EXPERT_GATE_UP else 1)
+        inner_multiple, hidden_multiple = _MXFP4_MULTIPLES.get(self._deployment.first_card.backend, (1, 1))
+        return Fraction(round_up(inner, inner_multiple * slices) * round_up(hidden, hidden_multiple), inner * hidden)
+
+
+def _rope_table_bytes(deployment: Deployment) -> int:
+    """Cosines and sines for every position of the model's limit, whatever the context."""
+    config = deployment.model.config or Config({})
+    text = config.child("text_config") if "text_config" in config else config
+    rope = text.child("rope_scaling" if "rope_scaling" in text else "rope_parameters")
+    positions = float(deployment.geometry.max_context or 0)
+    if "mrope_section" in rope:
+        positions *= 4  # room for the positions of video
+    elif rope.get("rope_type", rope.get("type")) in ("linear", "dynamic"):
+        positions *= min(max(rope.number("factor", 1), 1), 1024)
+    return int(positions) * (deployment.geometry.rope_dim or 0) * deployment.float_bytes

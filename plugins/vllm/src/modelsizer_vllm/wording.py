@@ -1,0 +1,84 @@
+"""The verdict and the settings, in words."""
+
+from collections.abc import Iterator
+
+from modelsizer.plugin import Parallelism, format_bytes
+from modelsizer_vllm.command import settled_flags
+from modelsizer_vllm.layouts import CARDS_PER_NODE
+from modelsizer_vllm.paging import cache_dtype
+from modelsizer_vllm.planner import Planner
+from modelsizer_vllm.startup import MARGINAL_BYTES, StartUp, free_bytes, total_bytes
+from modelsizer_vllm.versions import version_text
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def layout_text(layout: Parallelism) -> str:
+    nodes = -(-layout.ranks // CARDS_PER_NODE)
+    cards = counted(layout.ranks, "GPU") + (f" in {nodes} nodes" if nodes > 1 else "")
+    ways = (
+        f"tensor parallel {layout.tensor}" * (layout.tensor > 1),
+        f"pipeline parallel {layout.pipeline}" * (layout.pipeline > 1),
+        "expert parallel" * (layout.expert and layout.tensor > 1),
+    )
+    return f"{cards} ({', '.join(filter(None, ways))})" if layout.ranks > 1 else cards
+
+
+def reason(planner: Planner, start: StartUp) -> str:
+    spare_bytes = start.spare_bytes(planner.sequences)
+    if start.lacks_free_memory:
+        card = min(start.placement.devices, key=lambda card: free_bytes(card) / total_bytes(card))
+        asked = format_bytes(int(start.utilization * total_bytes(card)))
+        return f"vLLM would refuse to start: utilization {start.utilization:g} asks for {asked}, more than is free."
+    verdict = _fitting(planner, start) if spare_bytes >= 0 else _not_fitting(planner, start, format_bytes(-spare_bytes))
+    if abs(spare_bytes) >= MARGINAL_BYTES:
+        return verdict
+    room = f"Only {format_bytes(spare_bytes)} is to spare, and equal" if spare_bytes >= 0 else "Equal"
+    return f"{verdict} {room} start-ups differ by up to {MARGINAL_BYTES >> 30} GiB."
+
+
+def _fitting(planner: Planner, start: StartUp) -> str:
+    if not start.blocks_per_request:
+        return "The weights and a full batch fit, and this model keeps no cache."
+    requests = counted(start.requests_at(start.context_tokens), "request")
+    asked = f", of the {planner.sequences:,} asked for" if planner.sequences > 1 else ""
+    return f"The cache holds {requests} of {start.context_tokens:,} tokens at once{asked}."
+
+
+def _not_fitting(planner: Planner, start: StartUp, lacking: str) -> str:
+    requests = f"{counted(planner.sequences, 'request')} of {start.context_tokens:,} tokens"
+    short = f"{lacking} short{' on the fullest card' * (len(start.ranks) > 1)}"
+    if not start.blocks_per_request:
+        return f"The weights and a full batch do not fit: it is {short}."
+    if min(rank.cache_bytes for rank in start.ranks) <= 0:
+        return f"The weights and overheads leave no room for a cache. For {requests} it is {short}."
+    held = start.requests_at(start.context_tokens)
+    if held >= planner.sequences and start.deployment.flags.kv_cache_memory_bytes:
+        return f"A cache of --kv-cache-memory-bytes does not fit: it is {short}."
+    if held >= planner.sequences:
+        return (
+            f"vLLM would refuse to start: --max-num-seqs is more than its {start.blocks:,} blocks of recurrent state."
+        )
+    if held:
+        return f"vLLM would start, but with room for only {held:,} of the {requests}: it is {short}."
+    return f"vLLM would refuse to start, with no room for one whole request. For {requests} it is {short}."
+
+
+def details(planner: Planner, start: StartUp) -> Iterator[tuple[str, str]]:
+    deployment = start.deployment
+    if planner.media_tokens:
+        left = max(0, start.context_tokens - planner.media_tokens)
+        yield "Media", f"{planner.media_tokens:,} tokens of each request, which leaves {left:,} for text"
+    names = " + ".join(dict.fromkeys(card.name for card in start.placement.devices))
+    yield "Layout", f"{layout_text(start.placement.layout)}: {names}"
+    if start.blocks:
+        dtype = cache_dtype(deployment).replace("auto", f"{8 * deployment.float_bytes}-bit")
+        yield (
+            "Cache",
+            f"{dtype}; vLLM will log {start.logged_tokens:,} tokens and concurrency {start.concurrency:,.2f}x",
+        )
+    tokens, sequences = deployment.batch(start.context_tokens)
+    batch = f"{tokens:,} tokens and {counted(settled_flags(start).max_num_seqs or sequences, 'sequence')}"
+    yield "Engine", f"vLLM {version_text(deployment.rules.version)}, in steps of up to {batch}"
