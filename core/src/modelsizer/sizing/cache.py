@@ -67,9 +67,10 @@ def size_cache(
     per_token = sum(Fraction(cache.entry_elements, cache.tokens_per_entry) for cache in growing if cache.kind in main)
     kv_bytes = held_bytes(dtype, context_tokens, *main)
     waiting_elements = sum(cache.waiting_elements for cache in growing)
+    basis = next((cache.basis for cache in growing if cache.basis is not Basis.EXACT), Basis.EXACT)
     return attrs.evolve(
         asked,
-        basis=Basis.UNKNOWN if kv_bytes is None else Basis.EXACT,
+        basis=Basis.UNKNOWN if kv_bytes is None else basis,
         kv_bytes=kv_bytes,
         kv_bytes_per_token=dtype.bytes_of(round(per_token)),
         kv_bytes_8bit=held_bytes(FP8, context_tokens, *main),

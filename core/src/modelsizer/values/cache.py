@@ -4,6 +4,8 @@ from enum import StrEnum, auto
 
 import attrs
 
+from modelsizer.values.basis import Basis
+
 
 class CacheKind(StrEnum):
     KV = auto()
@@ -45,6 +47,8 @@ class TokenCache:
     """More than 1 where a history is compressed."""
     waiting_elements: int = 0
     """The most that is held for tokens not yet compressed. Engines differ, so it makes the state an estimate."""
+    basis: Basis = Basis.EXACT
+    """Estimated where the rule behind it is not confirmed for this architecture."""
 
     @property
     def entry_elements(self) -> int:
