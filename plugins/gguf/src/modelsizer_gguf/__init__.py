@@ -1,9 +1,40 @@
-"""GGUF files, real or predicted."""
+"""GGUF files, real or predicted. Every command asks each format, so the hooks import their work only when it comes."""
 
-from modelsizer.plugin import Checkpoint, Files, hookimpl
-from modelsizer_gguf import reading
+from modelsizer.plugin import Architecture, Caches, Checkpoint, Config, Files, Model, Scheme, hookimpl
+from modelsizer_gguf.quants import find_quant
 
 
 @hookimpl
 def read_checkpoint(files: Files) -> Checkpoint | None:
-    return reading.read(files)
+    named = files.origin.file
+    if not (named or any(name.lower().endswith(".gguf") for name in files.names)):
+        return None
+    from modelsizer_gguf.reading import read
+
+    return read(files)
+
+
+@hookimpl
+def quantize(model: Model, scheme: Scheme) -> Checkpoint | None:
+    quant = find_quant(scheme.name or "")
+    if quant is None:
+        return None
+    from modelsizer_gguf.predicting import predict
+
+    return predict(model, quant, imatrix=scheme.imatrix)
+
+
+@hookimpl
+def param_count(config: Config) -> Architecture:
+    from modelsizer_gguf.describing import describe
+    from modelsizer_gguf.keys import Keys
+
+    return describe(Keys(config))
+
+
+@hookimpl
+def kv_per_token(config: Config) -> Caches:
+    from modelsizer_gguf.caches import least_caches
+    from modelsizer_gguf.keys import Keys
+
+    return least_caches(Keys(config))

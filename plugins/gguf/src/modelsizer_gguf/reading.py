@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from modelsizer.plugin import Checkpoint, Config, DamagedFileError, Files, StoredTensor
+from modelsizer.plugin import Checkpoint, DamagedFileError, Files, StoredTensor
+from modelsizer_gguf.caches import with_engine_caches
 from modelsizer_gguf.choice import Offer, Offers, is_gguf_name, offer_of
 from modelsizer_gguf.cursor import damaged
 from modelsizer_gguf.ggml import TYPES
 from modelsizer_gguf.header import MAGIC, Header
+from modelsizer_gguf.keys import Keys, header_config
 from modelsizer_gguf.quants import name_of_file_type
 
 
@@ -27,7 +29,8 @@ def read(files: Files) -> Checkpoint | None:
         warnings += (f"The projector is left out. {error}",)
     used = {*chosen.parts, *(projector.parts if projector and projector_bytes else ())}
     variant = chosen.tag or name_of_file_type(header.keys.get("general.file_type"))
-    return Checkpoint(
+    config = header_config(header.keys, tensors, header.file.label)
+    checkpoint = Checkpoint(
         format="gguf",
         tensors=tensors,
         files=chosen.parts,
@@ -38,10 +41,11 @@ def read(files: Files) -> Checkpoint | None:
         projector_bytes=projector_bytes,
         projector_file=projector.parts[0] if projector and projector_bytes else None,
         choice_warnings=choice_warnings,
-        config=Config({**header.keys, "model_type": "gguf", "tensors": tensors}, header.file.label),
         verify=_library_tensor_names,
+        config=config,
         warnings=warnings + _type_warnings(tensors),
     )
+    return with_engine_caches(checkpoint, Keys(config))
 
 
 def _library_tensor_names(path: str) -> list[str]:

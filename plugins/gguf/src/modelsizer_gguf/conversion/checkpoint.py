@@ -1,0 +1,68 @@
+"""From a described model to its 16-bit GGUF."""
+
+import functools
+
+import attrs
+
+from modelsizer.plugin import Basis, CacheKind, Caches, Checkpoint, Config, Model, Part, Span, TokenCache, UnknownError
+from modelsizer_gguf.caches import with_engine_caches
+from modelsizer_gguf.conversion.metadata import Describer
+from modelsizer_gguf.conversion.recipes import Recipe, find_recipe
+from modelsizer_gguf.conversion.tensors import Converter, projector_bytes
+from modelsizer_gguf.keys import Keys, header_config
+
+_WRAPPED_UNDER = ("thinker_config", "text_config", "llm_config", "language_config")
+
+
+@functools.lru_cache(maxsize=1)  # a table of quants converts one model for every row
+def convert(model: Model) -> Checkpoint:
+    architecture, config = model.architecture, model.config
+    if architecture is None or config is None:
+        raise UnknownError(model.unknown[0])
+    for gap in architecture.gaps:
+        if gap.part is Part.TEXT:
+            raise UnknownError(gap.reason)
+    geometry, text = architecture.geometry, _text_config(config)
+    known = find_recipe(geometry)
+    recipe = known or Recipe(geometry.model_type or "unknown")
+    has_mxfp4 = recipe.architecture == "gpt-oss" and config.child("quantization_config").get("quant_method") == "mxfp4"
+    tensors = Converter(architecture, recipe, text, has_mxfp4=has_mxfp4).tensors()
+    metadata = Describer(recipe.architecture, geometry, model.caches or (), tensors).metadata(text)
+    header = header_config(metadata, tensors, config.file)
+    checkpoint = Checkpoint(
+        format="gguf",
+        tensors=tensors,
+        basis=Basis.ESTIMATED,
+        metadata=metadata,
+        projector_bytes=projector_bytes(architecture),
+        config=header,
+        warnings=() if known else (_no_recipe_warning(recipe.architecture),),
+    )
+    if model.caches is None:
+        return checkpoint
+    if known:
+        return with_engine_caches(checkpoint, Keys(header))
+    return attrs.evolve(checkpoint, engine_caches=_at_full_length(model.caches), engine_basis=Basis.ESTIMATED)
+
+
+def _text_config(config: Config) -> Config:
+    for key in _WRAPPED_UNDER:
+        if key in config:
+            config = config.child(key)
+    return config
+
+
+def _no_recipe_warning(model_type: str) -> str:
+    return f"How llama.cpp stores {model_type!r} is not known, nor whether it runs it; the usual layout is assumed."
+
+
+def _at_full_length(caches: Caches) -> Caches:
+    """An engine may ignore a window, unless the model's layers reach further back by a compressed history."""
+    if any(isinstance(cache, TokenCache) and cache.tokens_per_entry > 1 for cache in caches):
+        return caches
+    return tuple(
+        attrs.evolve(cache, span=Span())
+        if isinstance(cache, TokenCache) and cache.kind is not CacheKind.CROSS
+        else cache
+        for cache in caches
+    )

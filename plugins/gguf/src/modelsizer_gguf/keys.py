@@ -1,0 +1,64 @@
+"""The keys of a header that describe its architecture."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from modelsizer.plugin import Config, StoredTensor
+
+
+def header_config(metadata: Mapping[str, Any], tensors: tuple[StoredTensor, ...], file: str) -> Config:
+    """What stands in for config.json."""
+    return Config({**metadata, "model_type": "gguf", "tensors": tensors}, file)
+
+
+class Keys:
+    """Reads `llama.block_count` as `block_count`, with llama.cpp's defaults."""
+
+    def __init__(self, header: Config) -> None:
+        self.architecture = header.text("general.architecture", "")
+        self.tensors: tuple[StoredTensor, ...] = header.get("tensors", ())
+        prefix = f"{self.architecture}."
+        own = {key.removeprefix(prefix): value for key, value in header.values.items() if key.startswith(prefix)}
+        self.own = Config(own, header.file, prefix)
+        self.header = header
+
+    @property
+    def blocks(self) -> int:
+        """Draft layers included."""
+        return self.own.depth("block_count")
+
+    @property
+    def layers(self) -> int:
+        drafts = self.own.count("nextn_predict_layers", 0)
+        if drafts > self.blocks:
+            raise self.own.error("nextn_predict_layers", f"must not exceed block_count, {self.blocks}")
+        return self.blocks - drafts
+
+    @property
+    def query_heads(self) -> tuple[int, ...]:
+        return self.own.per_layer("attention.head_count", self.layers, 0)
+
+    @property
+    def kv_heads(self) -> tuple[int, ...]:
+        if "attention.head_count_kv" not in self.own:
+            return self.query_heads
+        return self.own.per_layer("attention.head_count_kv", self.layers)
+
+    def head_dim(self, side: str, *, slides: bool = False) -> int:
+        """The width of one head's `key` or `value`."""
+        name = f"attention.{side}_length"
+        if slides and f"{name}_swa" in self.own:
+            return self.own.size(f"{name}_swa")
+        if name in self.own:
+            return self.own.size(name)
+        heads = next(filter(None, self.query_heads), None) or self.own.size("attention.head_count")
+        return self.own.size("embedding_length") // heads
+
+    def flags(self, key: str) -> tuple[bool, ...] | None:
+        """A list with a truth value for each layer, if the key holds one."""
+        flags = self.own.get(key)
+        if not isinstance(flags, tuple):
+            return None
+        if len(flags) < self.layers:
+            raise self.own.error(key, f"must have an entry for each of the {self.layers} layers")
+        return tuple(map(bool, flags[: self.layers]))
