@@ -7,6 +7,7 @@ tensor that a forward pass leaves, counted at two lengths: the difference is wha
 """
 
 import argparse
+import gc
 import logging
 import re
 import sys
@@ -39,21 +40,31 @@ class ShapesOnly(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        leaves = tree_leaves((args, kwargs))
-        if not any(isinstance(leaf, torch.Tensor) and leaf.is_meta for leaf in leaves):
+        if operator.is_view:
             return operator(*args, **kwargs)
-        if operator is torch.ops.aten._local_scalar_dense.default:
-            return False if args[0].dtype is torch.bool else 0
-        if operator is torch.ops.aten.nonzero.default:
-            return torch.empty(0, args[0].ndim, dtype=torch.long, device="meta")
-        args, kwargs = tree_map_only(torch.Tensor, lambda tensor: tensor.to("meta"), (args, kwargs))
-        if operator.is_view or operator._schema.is_mutable:
-            return operator(*args, **kwargs)
-        # Layers repeat, and torch is slow at working out a shape.
-        key = operator, repr([(x.shape, x.stride(), x.dtype) if isinstance(x, torch.Tensor) else x for x in leaves])
-        if key not in self.results:
-            self.results[key] = operator(*args, **kwargs)
-        return tree_map_only(torch.Tensor, _fresh, self.results[key])
+        key = operator, _layout(args), _layout(tuple(kwargs.items()))
+        if key not in self.results:  # layers repeat, and torch is slow at working out a shape
+            if not any(isinstance(leaf, torch.Tensor) and leaf.is_meta for leaf in tree_leaves(args)):
+                return operator(*args, **kwargs)
+            self.results[key] = _on_meta(operator, args, kwargs)
+        result = self.results[key]
+        if operator._schema.is_mutable:
+            return kwargs.get("out", args[0])
+        return _fresh(result) if isinstance(result, torch.Tensor) else tree_map_only(torch.Tensor, _fresh, result)
+
+
+def _layout(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return value.shape, value.stride(), value.dtype, value.is_meta
+    return tuple(map(_layout, value)) if isinstance(value, list | tuple) else (type(value), value)
+
+
+def _on_meta(operator: Any, args: Any, kwargs: Any) -> Any:
+    if operator is torch.ops.aten._local_scalar_dense.default:
+        return False if args[0].dtype is torch.bool else 0
+    if operator is torch.ops.aten.nonzero.default:
+        return torch.empty(0, args[0].ndim, dtype=torch.long, device="meta")
+    return operator(*tree_map_only(torch.Tensor, lambda tensor: tensor.to("meta"), args), **kwargs)
 
 
 def _fresh(tensor: torch.Tensor) -> torch.Tensor:
@@ -72,7 +83,7 @@ def build(model_type: str, class_name: str) -> Any:
 
 
 def cache_after(model: Any, tokens: int) -> Any:
-    """What a pass over text leaves: of the whole model or, if that wants an image too, of its decoder."""
+    """The layers of the cache that a pass over text leaves: the whole model's, or else its decoder's."""
     text = torch.ones(1, tokens, dtype=torch.long, device="meta")
     inputs = {"input_ids": text}
     if model.config.is_encoder_decoder:
@@ -81,8 +92,10 @@ def cache_after(model: Any, tokens: int) -> Any:
         output = model(**inputs, use_cache=True)
     except Exception:
         output = model.get_decoder()(input_ids=text, use_cache=True)
+    if output.keys() == {"logits"}:
+        return []
     cache = next(output[key] for key in ("cache", "past_key_values", "cache_params") if key in output)
-    return getattr(cache, "self_attention_cache", cache)
+    return getattr(cache, "self_attention_cache", cache).layers
 
 
 def held(layer: Any) -> Iterator[torch.Tensor]:
@@ -97,7 +110,7 @@ def reference_cache(model: Any) -> dict[str, int] | None:
     """Elements of state, and of a long context, or None if a pass on the meta device does not get through."""
     try:
         with torch.no_grad(), ShapesOnly():
-            short, long = (cache_after(model, tokens).layers for tokens in (SHORT, LONG))
+            short, long = (cache_after(model, tokens) for tokens in (SHORT, LONG))
     except Exception:
         return None
     elements = Counter(dict.fromkeys(("state", "tokens"), 0))
@@ -145,6 +158,7 @@ def main() -> int:
     arguments = parser.parse_args()
     logging.disable()
     warnings.simplefilter("ignore")
+    gc.freeze()  # or each collection walks through all of torch
     classes = {
         **modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
         **modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES,

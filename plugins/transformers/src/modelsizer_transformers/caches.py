@@ -19,6 +19,8 @@ def read_caches(model: PreTrainedModel) -> Caches:
     output = run(model)
     caches = (getattr(output, name, None) for name in ("cache", "past_key_values", "cache_params"))
     cache: Any = next((cache for cache in caches if cache is not None), None)
+    if cache is None and getattr(model.config, "is_decoder", None) is False:  # an encoder under a language head
+        return ()
     if isinstance(cache, tuple | list):  # older models' own code returns a pair of tensors for each layer
         cache = DynamicCache(cache)
     if isinstance(cache, EncoderDecoderCache):

@@ -18,7 +18,7 @@ def with_doubts(architecture: Architecture, model: PreTrainedModel, config: Conf
     if omits_draft := _has_draft_layers(config):
         warnings.append("transformers does not build this model's draft layers, so sizes from its config omit them.")
     if has_hidden_experts := _has_router(model) and not architecture.geometry.experts:
-        warnings.append("The routed experts could not be told from the other weights, so all count as active.")
+        warnings.append("Which experts a token uses could not be established, so all weights count as active.")
     return attrs.evolve(
         architecture,
         basis=Basis.ESTIMATED if has_hidden_experts else Basis.EXACT,

@@ -6,8 +6,6 @@ import attrs
 from torch import nn
 from transformers import PreTrainedModel
 
-from modelsizer.plugin import UnknownError
-
 _PER_TOKEN_KEYS = ("top_k", "num_experts_per_tok", "num_experts_per_token", "top_k_experts", "moe_topk", "moe_k")
 
 
@@ -24,8 +22,8 @@ def routed_parameters(model: PreTrainedModel) -> dict[str, Routing]:
         parent, _, own = name.rpartition(".")
         if (own == "experts" or type(module).__name__.endswith("Experts")) and "shared" not in own:
             count, held = _experts_in(module)
-            if held:
-                routing = Routing(count, min(count, _per_token(model, parent)))
+            if per_token := _per_token(model, parent):
+                routing = Routing(count, min(count, per_token))
                 routed |= {f"{name}.{inner}": routing for inner in held}
     return routed
 
@@ -40,7 +38,7 @@ def _experts_in(module: nn.Module) -> tuple[int, list[str]]:
     return min(depths, default=getattr(module, "num_experts", 1)), stacked
 
 
-def _per_token(model: PreTrainedModel, block: str) -> int:
+def _per_token(model: PreTrainedModel, block: str) -> int | None:
     """The block's own figure comes first, since it may differ from layer to layer."""
 
     def stated() -> Iterator[object]:
@@ -49,7 +47,4 @@ def _per_token(model: PreTrainedModel, block: str) -> int:
         settings = model.config.get_text_config(decoder=True)
         yield from (getattr(settings, key, None) for key in _PER_TOKEN_KEYS[1:])  # there, top_k is for sampling
 
-    for count in stated():
-        if type(count) is int:
-            return count
-    raise UnknownError(f"{type(model).__name__} does not say how many experts a token uses, so it needs a plugin.")
+    return next((count for count in stated() if type(count) is int), None)
