@@ -33,7 +33,8 @@ class Flags:
     cpu_moe_layers: int | None = None
     overrides: tuple[tuple[str, str], ...] = ()
     """Of `-ot`: a pattern of tensor names, and the buffer that they go to."""
-    devices: tuple[int, ...] | None = None
+    devices: tuple[str, ...] | None = None
+    """Names that end in the GPU's index, such as `CUDA0`."""
     split_mode: str | None = None
     main_gpu: int | None = None
     projector: str | None = None
@@ -55,6 +56,11 @@ class Flags:
     def pins_placement(self) -> bool:
         chosen = (self.gpu_layers, self.tensor_split, self.cpu_moe_layers)
         return chosen != (None, None, None) or self.kv_on_gpu is False or bool(self.overrides)
+
+    @property
+    def uncounted(self) -> tuple[str, ...]:
+        """Those of `unmodelled` that change what is allocated."""
+        return tuple(name for name in self.unmodelled if name in _TAKE_MEMORY)
 
 
 def _whole(least: int, most: int = _INT32_MAX) -> Callable[[str], int]:
@@ -93,11 +99,11 @@ def _shares(text: str) -> tuple[float, ...]:
     return tuple(map(float, parts))
 
 
-def _devices(text: str) -> tuple[int, ...]:
-    names = [re.fullmatch(r"[A-Za-z]+(\d{1,4})", name.strip()) for name in text.split(",")]
-    if text != "none" and not all(names):
+def _devices(text: str) -> tuple[str, ...]:
+    names = () if text == "none" else tuple(dict.fromkeys(text.split(",")))
+    if not all(re.fullmatch(r"[A-Za-z]+[0-9]{1,4}", name) for name in names):
         raise ValueError("none, or names such as CUDA0,CUDA1")
-    return tuple(dict.fromkeys(int(name[1]) for name in names if name))
+    return names
 
 
 def _overrides(text: str) -> tuple[tuple[str, str], ...]:
@@ -164,6 +170,12 @@ _SPELLINGS = {
     "-cram --cache-ram": _Option("prompt_cache_mib", _whole(-1), is_carried=True),
 }
 _OPTIONS = {name: option for names, option in _SPELLINGS.items() for name in names.split()}
+_TAKE_MEMORY = frozenset(
+    """--lora --lora-scaled --control-vector --control-vector-scaled --override-kv --no-op-offload --spec-type
+    --embedding --embeddings --rerank --reranking -mmu --mmproj-url -mv --model-vocoder -otd --override-tensor-draft
+    --spec-draft-override-tensor -cmoed --cpu-moe-draft --spec-draft-cpu-moe -ncmoed --n-cpu-moe-draft
+    --spec-draft-n-cpu-moe --spec-draft-ncmoe -devd --device-draft --spec-draft-device""".split()  # noqa: SIM905
+)
 _FLAG = re.compile(r"--?[A-Za-z][\w.-]*(=.*)?", re.DOTALL)
 
 

@@ -67,6 +67,9 @@ def _projector(solution: Solution) -> Iterator[str]:
 def _placement(solution: Solution) -> Iterator[object]:
     placement, flags = solution.placement, solution.request.flags
     yield from ("-ngl", placement.total_gpu_layers)
+    if solution.sizer.draft and (flags.devices is not None or not placement.uses_gpus):
+        # A draft model does not follow --device.
+        yield from ("-devd", ",".join(flags.devices or ()) if placement.uses_gpus else "none")
     if not placement.uses_gpus:
         if flags.devices is None:
             yield from ("-dev", "none")

@@ -53,6 +53,7 @@ class Layer:
     recurrent_width: int = 0
     feed_forward_width: int = 0
     expert_output_width: int = 0
+    has_ungated_experts: bool = False
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -189,6 +190,7 @@ class _LayerBuilder:
         matrices = [tensor for tensor in tensors if len(tensor.shape) > 1 and tensor.name.endswith(".weight")]
         downs = [tensor for tensor in matrices if ".ffn_down" in tensor.name]
         inputs = [tensor for tensor in matrices if state_elements and any(n in tensor.name for n in _RECURRENT_INPUTS)]
+        experts = [tensor.name for tensor in matrices if _is_expert(tensor)]
         movable = {tensor.name for tensor in tensors if self.is_movable(tensor.name)}
         return Layer(
             resident=self.tensors([tensor for tensor in tensors if tensor.name not in movable]),
@@ -199,6 +201,7 @@ class _LayerBuilder:
             recurrent_width=max((tensor.shape[0] for tensor in inputs), default=0),
             feed_forward_width=max((tensor.shape[-1] * self._used(tensor) for tensor in downs), default=0),
             expert_output_width=sum(tensor.shape[-2] * self._used(tensor) for tensor in downs if _is_expert(tensor)),
+            has_ungated_experts=bool(experts) and not any("gate" in name for name in experts),
         )
 
     def tensors(self, tensors: Sequence[StoredTensor]) -> Tensors:

@@ -51,7 +51,7 @@ class Sizer:
             weights += share.weight_bytes
             kv += kv_bytes(layout, share, cells)
             state += state_bytes(share, settings)
-            compute += Graph(layout, cells).gpu_bytes(share, placed, gpu)
+            compute += Graph(layout, cells).gpu_bytes(share, placed, gpu, device.backend)
             if compute and device.backend in _CONVERTS_CACHE:
                 scratch = max(scratch, cells.total * _converted_cell_bytes(layout, settings))
         if self.projector and gpu == 0 and self._is_projector_on_gpu(placement):

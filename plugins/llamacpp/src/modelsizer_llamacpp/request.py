@@ -1,6 +1,7 @@
 """One question to the planner: the model, the workload, the hardware and the user's flags."""
 
 from collections.abc import Callable
+from string import ascii_letters
 
 import attrs
 
@@ -44,7 +45,9 @@ class Request:
     def gpus(self) -> dict[str, Device]:
         """Those that llama-server would use, in its order, by the name of their pool."""
         flags, devices = self.flags, self.hardware.devices
-        indices = tuple(range(len(devices))) if flags.devices is None else flags.devices
+        indices = tuple(range(len(devices)))
+        if flags.devices is not None:
+            indices = tuple(int(name.lstrip(ascii_letters)) for name in flags.devices)
         if indices and max(indices) >= len(devices):
             raise SettingsError(f"--device names GPU {max(indices)}, but there are {len(devices)}, counted from 0.")
         if flags.split_mode == "none" and indices:

@@ -85,6 +85,8 @@ def warnings(solution: Solution) -> Iterator[str]:
     tokens, limit = solution.cells.sequence_tokens, solution.sizer.layout.context_limit
     if flags.unmodelled:
         yield f"Not modelled, but carried into the launch line: {', '.join(dict.fromkeys(flags.unmodelled))}."
+    if flags.uncounted:
+        yield f"The figures leave out what {flags.uncounted[0]} takes or moves, so leave room for it with --reserve."
     if flags.ignored:
         yield f"{flags.ignored[0]} is left out: the MODEL argument names the model."
     if flags.context_size is not None and workload.context_tokens not in (None, tokens):

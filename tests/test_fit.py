@@ -1,0 +1,101 @@
+"""`fit` and `quants` on the command line and in the library."""
+
+import io
+import shlex
+import sys
+
+import pytest
+
+import modelsizer
+from command_line import run, write_config
+from modelsizer.plugin import Plan, Status, UnknownError, hookimpl
+
+CARD = ("--vram", 8, "--bandwidth", 400, "--ram", 16, "--ram-bandwidth", 50)
+# Llama 3's 8B: 128 KiB of cache a token.
+LARGE = {
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "vocab_size": 128256,
+    "max_position_embeddings": 131072,
+}
+
+
+@pytest.fixture
+def model(tmp_path):
+    return write_config(tmp_path / "my llama", **LARGE)
+
+
+def test_flags_after_the_dashes_are_the_engines(model):
+    plan = run("fit", "--json", model, *CARD, "--quant", "q4_k_m", "--", "-c", 4096, "-b", 256, "-v").json
+    assert (plan["status"], plan["quant"], plan["context_tokens"]) == ("fits", "Q4_K_M", 4096)
+    assert plan["pools"][1]["kv_bytes"] == 4096 * 128 * 1024
+    assert {"-b", "-v"} < set(plan["command"])
+
+
+@pytest.mark.parametrize(("command", "verdict"), [("fit", "Does not fit"), ("quants", "Nothing fits")])
+def test_too_little_memory_exits_with_3(model, command, verdict):
+    finished = run(command, model, "--vram", 0, "--ram", 2)
+    assert (finished.code, finished.out.partition(":")[0]) == (3, verdict)
+
+
+@pytest.mark.parametrize("command", ["fit", "quants"])
+def test_a_model_that_nobody_describes_exits_with_4(tmp_path, command):
+    finished = run(command, "--json", write_config(tmp_path, model_type="unheard_of"), *CARD)
+    assert (finished.code, finished.json["status"]) == (4, "unknown")
+
+
+@pytest.mark.parametrize(
+    "arguments", [("--engine", "ollama"), ("--quant", "Q9_Z"), ("extra",), ("--context", "lots"), ("--", "-c")]
+)
+def test_wrong_usage_exits_with_2(model, arguments):
+    finished = run("fit", model, *CARD, *arguments)
+    assert (finished.code, finished.out, len(finished.err.splitlines())) == (2, "", 1)
+
+
+@pytest.mark.parametrize("command", ["fit", "quants"])
+def test_the_text_is_plain_and_narrow_and_its_launch_line_can_be_pasted(model, command):
+    flags = ("--", "--alias", "a $(b) 'c'")
+    lines = run(command, model, *CARD, "--context", "32k", *flags).out.splitlines()
+    launch = lines.pop(lines.index("Launch") + 1)
+    assert shlex.split(launch) == run("fit", "--json", model, *CARD, "--context", "32k", *flags).json["command"]
+    assert all(line.isascii() and line.isprintable() and len(line) <= 80 for line in lines)
+
+
+def test_each_row_is_what_fit_gives_for_that_quant(model):
+    hardware = {"vram": 8, "bandwidth": 400, "ram": 16}
+    answer = modelsizer.quants(model, **hardware)
+    assert answer.recommended == modelsizer.fit(model, **hardware).quant
+    for row in answer.quants:
+        plan = modelsizer.fit(model, quant=row.quant, **hardware)
+        assert (row.command, row.decode_tps) == (plan.command, plan.speed.decode_tps)
+        assert row.weight_bytes == modelsizer.size(model, quant=row.quant).weights.bytes
+
+
+def test_quants_asks_for_the_model_only_on_a_terminal(model, monkeypatch):
+    typed = io.StringIO(f"'{model}'\n")
+    monkeypatch.setattr(sys, "stdin", typed)
+    assert run("quants", *CARD).code == 2
+    monkeypatch.setattr(typed, "isatty", lambda: True)
+    assert run("quants", "--json", *CARD).json["source"] == str(model)
+
+
+def test_an_engine_of_ones_own_is_asked_with_the_workload(model):
+    class Engine:
+        @hookimpl
+        def plan_memory(self, workload, flags):
+            if not flags:
+                raise UnknownError("No idea.")
+            return Plan(status=Status.FITS, reason=flags[1], context_tokens=workload.context_tokens)
+
+    options = {"engine": "My-Engine", "plugins": {"myengine": Engine()}, "vram": 8, "context": "2k"}
+    plan = modelsizer.fit(model, flags="--why 'because so'", **options)
+    assert (plan.engine, plan.reason, plan.context_tokens) == ("myengine", "because so", 2048)
+    assert modelsizer.fit(model, **options).status is Status.UNKNOWN
+
+
+def test_a_misspelt_argument_is_refused(model):
+    with pytest.raises(modelsizer.UsageError, match="contxt"):
+        modelsizer.fit(model, contxt=4096)
