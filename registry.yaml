@@ -1,38 +1,66 @@
 # Which distribution serves which model_type, file format, engine or GPU vendor, and where to install it from.
 # modelsizer reads this only to say what to install; what runs is decided by entry points.
 
-third_party: {}
+# To be listed, send a pull request. `source` is a git URL (git+https://...) or a folder of this repository; the other
+# keys are entry-point groups (architectures, formats, engines, probes) with the names claimed in each.
+third_party:
+  modelsizer-bitnet: # the tutorial's plugin, which is not bundled
+    source: docs/modelsizer-bitnet
+    architectures: [bitnet]
 
 # `make generated` writes everything below from the plugins' pyproject.toml files.
 first_party:
   modelsizer-amd:
     source: plugins/amd
+    probes: [amd]
   modelsizer-apple:
     source: plugins/apple
+    probes: [apple]
   modelsizer-dense:
     source: plugins/dense
-    architectures: [llama]
+    architectures: [apertus, arcee, bart, bert, bloom, camembert, cohere, cohere2, distilbert, ernie4_5, exaone4,
+      falcon, gemma, gemma2, gemma3_text, gemma3n_text, gemma4_text, gemma4_unified_text, glm, glm4, gpt2, gpt_bigcode,
+      gpt_neo, gpt_neox, gptj, granite, hunyuan_v1_dense, llama, ministral, ministral3, mistral, modernbert, mpnet, mt5,
+      nemotron, olmo, olmo2, olmo3, opt, phi, phi3, qwen2, qwen3, roberta, seed_oss, smollm3, stablelm, starcoder2, t5,
+      whisper, xlm-roberta]
   modelsizer-gguf:
     source: plugins/gguf
+    formats: [gguf]
   modelsizer-hybrid:
     source: plugins/hybrid
+    architectures: [bamba, falcon_h1, falcon_mamba, glm5_next_text, granitemoehybrid, jamba, kimi_linear, lfm2,
+      lfm2_moe, mamba, mamba2, nemotron_h, olmo_hybrid, qwen3_5_moe_text, qwen3_5_text, qwen3_next, qwen4_exp_text,
+      zamba2]
   modelsizer-intel:
     source: plugins/intel
+    probes: [intel]
   modelsizer-llamacpp:
     source: plugins/llamacpp
+    engines: [llama.cpp]
   modelsizer-mla:
     source: plugins/mla
+    architectures: [deepseek_v2, deepseek_v3, deepseek_v32, deepseek_v4, glm4_moe_lite, glm_moe_dsa, kimi_k2, minicpm3,
+      mistral4, sarvam_mla, youtu]
   modelsizer-moe:
     source: plugins/moe
+    architectures: [dots1, ernie4_5_moe, glm4_moe, gpt_oss, granitemoe, granitemoeshared, hunyuan, hunyuan_v1_moe,
+      hy_v3, llama4_text, mimo_v2_flash, minimax_m2, mixtral, olmoe, phimoe, qwen2_moe, qwen3_moe]
   modelsizer-multimodal:
     source: plugins/multimodal
+    architectures: [gemma3, gemma3n, gemma4, gemma4_unified, glm4v, glm4v_moe, glm5_next, idefics2, idefics3, internvl,
+      kimi_k25, llama4, llava, llava_next, llava_next_video, llava_onevision, minicpmv4_6, mistral3, mllama,
+      muse_glimmer, paligemma, qwen2_audio, smolvlm, voxtral]
   modelsizer-nvidia:
     source: plugins/nvidia
+    probes: [nvidia]
   modelsizer-qwen-vl:
     source: plugins/qwen-vl
+    architectures: [qwen2_5_vl, qwen2_vl, qwen3_5, qwen3_5_moe, qwen3_vl, qwen3_vl_moe, qwen4_exp]
   modelsizer-safetensors:
     source: plugins/safetensors
+    formats: [safetensors]
   modelsizer-transformers:
     source: plugins/transformers
+    fallbacks: [transformers]
   modelsizer-vllm:
     source: plugins/vllm

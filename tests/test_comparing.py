@@ -57,8 +57,8 @@ def test_each_difference_is_named():
     weights = [listed("a.weight", 9, 8), listed("b.weight", 3), listed(UP.format("*"), 4, 8, copies=3)]
     tensors = [stored("a.weight", 10, 8), stored("a.bias", 10), *(stored(UP.format(index), 4, 8) for index in range(2))]
     assert compare(weights, tensors).lines() == [
-        "missing: b.weight [3]",
-        "extra: a.bias [10]",
+        "not in the model: b.weight [3]",
+        "missing from the plugin: a.bias [10]",
         "another shape: a.weight [9, 8] is stored as a.weight [10, 8]",
         f"another shape: {UP.format('*')} [4, 8] × 3 is stored as {UP.format(0)} [4, 8] × 2",
     ]

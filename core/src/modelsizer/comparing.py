@@ -51,18 +51,23 @@ class Match:
 
 @attrs.frozen(kw_only=True)
 class Comparison:
-    equal: tuple[Match, ...]
-    renamed: tuple[Match, ...]
+    equal: tuple[Match, ...] = ()
+    renamed: tuple[Match, ...] = ()
     """Of equal size, but stored under other names, or fused or split."""
-    reshaped: tuple[Match, ...]
+    reshaped: tuple[Match, ...] = ()
     """Stored under their names with another number of parameters."""
-    missing: tuple[Match, ...]
-    extra: tuple[Match, ...]
+    missing: tuple[Match, ...] = ()
+    extra: tuple[Match, ...] = ()
     """Stored but not listed. Scales and buffers are not among them."""
 
     def lines(self) -> list[str]:
-        """One for each difference."""
-        kinds = {"missing": self.missing, "extra": self.extra, "another shape": self.reshaped, "renamed": self.renamed}
+        """One for each difference, worded for a plugin's author."""
+        kinds = {
+            "not in the model": self.missing,
+            "missing from the plugin": self.extra,
+            "another shape": self.reshaped,
+            "same size, another name": self.renamed,
+        }
         return [f"{kind}: {match}" for kind, matches in kinds.items() for match in matches]
 
 

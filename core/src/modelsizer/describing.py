@@ -6,7 +6,7 @@ import attrs
 
 from modelsizer.config import Config
 from modelsizer.errors import ConfigError, UnknownError
-from modelsizer.registry.claims import Group
+from modelsizer.registry.claims import Claim, Group
 from modelsizer.registry.manager import Registry
 from modelsizer.values.media import Media, Processor, VisualTokens
 from modelsizer.values.model import Description, Origin
@@ -22,6 +22,8 @@ class Describer:
     registry: Registry
     trusted: Origin | None = None
     depth: int = 0
+    only: Claim | None = None
+    """The one plugin to ask, whoever claims the type."""
 
     def __call__(self, config: Config, prefix: str = "") -> Description:
         if self.depth > MAX_NESTING:
@@ -48,18 +50,18 @@ class Describer:
         model_type = config.model_type
         if model_type is None:
             raise UnknownError(f"{config.file} has no {config.path}model_type, which names the architecture. Add it.")
-        claims = self.registry.for_model_type(model_type)
+        claims = [self.only] if self.only else self.registry.for_model_type(model_type)
         answer = self.registry.first(claims, hook, config=config, **arguments)
         if answer is not None:
             return answer
+        if self.only:
+            raise UnknownError(f"{self.only.name} is not installed, or does not know the model_type {model_type!r}.")
         installed = self.registry.names(Group.ARCHITECTURES)
         if model_type in installed or hook == "visual_tokens":
             raise UnknownError(f"No plugin answers {hook} for the model_type {model_type!r}.")
-        from modelsizer.registry import catalog
+        from modelsizer.registry.catalog import unclaimed_type_reason
 
-        advice = catalog.install_hint(Group.ARCHITECTURES, model_type)
-        advice = advice or catalog.unclaimed_type_advice(model_type, installed)
-        raise UnknownError(f"No installed plugin claims the model_type {model_type!r}. {advice}")
+        raise UnknownError(unclaimed_type_reason(model_type, installed))
 
 
 def _placed(architecture: Architecture, config: Config, prefix: str) -> Architecture:

@@ -37,19 +37,23 @@ class Loader:
         self._sources: dict[str, Source] = {}
 
     def load(self, model: str | os.PathLike[str]) -> Model:
+        return self._described(self.read(model))
+
+    def read(self, model: str | os.PathLike[str]) -> Model:
+        """The files alone, before any architecture plugin is asked."""
         source = open_source(os.fspath(model), self.options)
         self._sources[source.origin.name] = source
         source.prefetch(source.home, (CONFIG, *_SIDE_CONFIGS, _GENERAL, _IMAGE, _VIDEO))
         if config_name := named_config(source):
-            return self._described(_with_side_files(source, source.home, Config.read(source.open(config_name))))
+            return _with_side_files(source, source.home, Config.read(source.open(config_name)))
         try:
             checkpoint = read_checkpoint(source, self.registry)
         except UnknownError as error:
             if source.origin.file or posixpath.join(source.home, CONFIG) not in source:
                 raise
             stored = _stored_model(source, None)
-            return self._described(attrs.evolve(stored, warnings=(*stored.warnings, str(error))))
-        return self._described(_stored_model(source, checkpoint))
+            return attrs.evolve(stored, warnings=(*stored.warnings, str(error)))
+        return _stored_model(source, checkpoint)
 
     def read_variants(self, model: Model, variants: Sequence[str]) -> list[Checkpoint | None]:
         """Other variants from the source of a model that was loaded here, several at a time."""
@@ -59,9 +63,12 @@ class Loader:
     def quantize(self, model: Model, scheme: Scheme) -> Checkpoint:
         return predict_checkpoint(self.registry, model, scheme)
 
+    def describer(self, model: Model) -> Describer:
+        return Describer(self.registry, model.origin if self.options.get("trust_remote_code") else None)
+
     def _described(self, model: Model) -> Model:
         description = Description(unknown=model.unknown)
-        describe = Describer(self.registry, model.origin if self.options.get("trust_remote_code") else None)
+        describe = self.describer(model)
         if model.config is not None:
             description = describe(model.config)
         architecture, checkpoint = description.architecture, model.checkpoint

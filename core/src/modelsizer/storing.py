@@ -18,8 +18,7 @@ def predict_checkpoint(registry: Registry, model: Model, scheme: Scheme) -> Chec
         return _unquantized(model)
     installed = registry.names(Group.FORMATS)
     names = [name for name in installed if scheme.format in (None, name)]
-    claims = [claim for name in names for claim in registry.claimants(Group.FORMATS, name)]
-    checkpoint: Checkpoint | None = registry.first(claims, "quantize", model=model, scheme=scheme)
+    checkpoint: Checkpoint | None = registry.first_of_any(Group.FORMATS, names, "quantize", model=model, scheme=scheme)
     if checkpoint is not None:
         return checkpoint
     from modelsizer.registry import catalog

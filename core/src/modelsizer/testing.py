@@ -1,5 +1,22 @@
 """For the tests of a plugin."""
 
-from modelsizer.kit.recording import Recording
+import os
+from typing import Unpack
 
-__all__ = ["Recording"]
+from modelsizer.kit.checking import Outcome, check
+from modelsizer.kit.recording import Recording
+from modelsizer.options import SourceOptions
+
+__all__ = ["Recording", "check_plugin"]
+
+
+def check_plugin(model: str | os.PathLike[str], *, compare: bool = True, **options: Unpack[SourceOptions]) -> None:
+    """What `modelsizer plugins check` does. Raises `AssertionError` with everything that is wrong.
+
+    Pass `plugins={"my_type": my_plugin}` to check one that is not installed. Without `compare`, the answers are
+    checked in themselves, and not held against headers or transformers.
+    """
+    report = check(model, options, compare=compare)
+    failed = [step for step in report.steps if step.outcome is Outcome.FAILED]
+    if failed:
+        raise AssertionError("\n".join(f"{step.name}: {finding}" for step in failed for finding in step.findings))

@@ -14,6 +14,7 @@ QuantOption = Annotated[
     str | None,
     Option("--quant", metavar="NAME", help="Take the model as Q4_K_M, IQ4_XS, f16, fp8, mxfp4, nvfp4, awq, fp16..."),
 ]
+PluginOption = Annotated[str | None, Option("--plugin", metavar="NAME", help="The plugin to prefer for this model.")]
 ImatrixOption = Annotated[bool, Option("--imatrix", help="Predict a GGUF quant made with an importance matrix.")]
 
 
@@ -25,7 +26,7 @@ def source_options(
     backoff: Annotated[float, Option(metavar="SECONDS", help="The wait before the first retry.")] = 1,
     jobs: Annotated[int | None, Option("--jobs", "-j", metavar="N", help="Files to read at once.")] = None,
     offline: Annotated[bool, Option("--offline", help="Use only what is cached.")] = False,
-    plugin: Annotated[str | None, Option(metavar="NAME", help="The plugin to prefer for this model.")] = None,
+    plugin: PluginOption = None,
     trust_remote_code: Annotated[
         bool,
         Option("--trust-remote-code", "--trust_remote_code", help="Let the transformers plugin run the model's code."),

@@ -26,13 +26,14 @@ def reconcile(model: Model, describe: Describe) -> Model:
     config, architecture, checkpoint = model.config, model.architecture, model.checkpoint
     if config is None or architecture is None or checkpoint is None or checkpoint.config is not None:
         return model
-    pair = _settled(Pair(config, architecture, checkpoint))
+    pair = settled(Pair(config, architecture, checkpoint))
     if not pair.lacking and not pair.surplus:
         return _answered(model, pair)
     return _corrected(model, pair, describe) or _disputed(model, pair)
 
 
-def _settled(pair: Pair) -> Pair:
+def settled(pair: Pair) -> Pair:
+    """Without the differences that are no fault: parts left out, draft layers, a second copy of a tied head."""
     return settle_tying(settle_parts(pair))
 
 
@@ -54,7 +55,7 @@ def _corrected(model: Model, pair: Pair, describe: Describe) -> Model | None:
         return None
     if (architecture := description.architecture) is None:
         return None
-    retried = _settled(Pair(config, architecture, pair.checkpoint))
+    retried = settled(Pair(config, architecture, pair.checkpoint))
     if retried.lacking or _share(retried.surplus, retried) > _SLIGHT_SHARE:
         return None
     told = " and ".join(

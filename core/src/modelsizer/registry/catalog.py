@@ -21,13 +21,14 @@ class Listing:
     distribution: str
     is_first_party: bool
     source: str
-    """A folder of this repository for a first party; a git URL or a path for a third."""
+    """A git URL, or a folder of this repository."""
     claims: Mapping[str, list[str]]
 
     @property
     def install_command(self) -> str:
         """Never a bare name, for which pip would take a stranger's package from the index."""
-        sources = [_own_source("core"), _own_source(self.source)] if self.is_first_party else [self.source]
+        source = self.source if "://" in self.source else _own_source(self.source)
+        sources = [_own_source("core"), source] if self.is_first_party else [source]
         return shlex.join(["pip", "install", *sources])
 
 
@@ -57,7 +58,12 @@ def listed_names(group: Group) -> list[str]:
     return [name for listing in listings() for name in listing.claims.get(group, ())]
 
 
-def unclaimed_type_advice(model_type: str, installed: Iterable[str]) -> str:
+def unclaimed_type_reason(model_type: str, installed: Iterable[str]) -> str:
+    advice = install_hint(Group.ARCHITECTURES, model_type) or _unlisted_type_advice(model_type, installed)
+    return f"No installed plugin claims the model_type {model_type!r}. {advice}"
+
+
+def _unlisted_type_advice(model_type: str, installed: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(model_type, {*installed, *listed_names(Group.ARCHITECTURES)}, 3, 0.7)
     source = _own_source("")
     extra = shlex.quote(f"modelsizer[transformers] @ {source}" if "://" in source else f"{source}[transformers]")

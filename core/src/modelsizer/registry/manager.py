@@ -70,6 +70,21 @@ class Registry:
                 return answer
         return None
 
+    def first_of_any(self, group: Group, names: Iterable[str], hook: str, **arguments: Any) -> Any:
+        """The first answer from the claimants of several names. A broken one counts only if no other answers."""
+        faults = []
+        for name in names:
+            try:
+                answer = self.first(self.claimants(group, name), hook, **arguments)
+            except PluginError as error:
+                faults.append(error)
+                continue
+            if answer is not None:
+                return answer
+        if faults:
+            raise faults[0]
+        return None
+
     def ask(self, claim: Claim, hook: str, **arguments: Any) -> Any:
         caller = getattr(self._manager(claim).hook, hook)
         try:
@@ -112,4 +127,5 @@ def _check_hook_names(claim: Claim, manager: pluggy.PluginManager) -> None:
 
 def _blame(claim: Claim, what: str) -> PluginError:
     subject = claim.label.capitalize() if claim.is_passed_in else f"The plugin {claim.label}"
-    return PluginError(f"{subject} {what.rstrip('.')}. Update or uninstall it; --verbose shows any traceback.")
+    cause = " ".join(what.split())[:400].rstrip(".")
+    return PluginError(f"{subject} {cause}. Update or uninstall it; --verbose shows any traceback.")

@@ -87,8 +87,7 @@ def _formats_in_order(names: list[str], installed: list[str], variant: str | Non
 
 
 def _first_checkpoint(source: Source, registry: Registry, formats: list[str]) -> Checkpoint | None:
-    claims = (claim for name in formats for claim in registry.claimants(Group.FORMATS, name))
-    checkpoint: Checkpoint | None = registry.first(claims, "read_checkpoint", files=source)
+    checkpoint: Checkpoint | None = registry.first_of_any(Group.FORMATS, formats, "read_checkpoint", files=source)
     return checkpoint
 
 

@@ -1,0 +1,119 @@
+"""`modelsizer plugins`: list, which, new and check."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from modelsizer.cli.command import command
+from modelsizer.cli.options import PluginOption, source_options
+from modelsizer.cli.output import Exit, Output, print_message
+from modelsizer.cli.plugins_text import print_answerers, print_check, print_installed
+from modelsizer.cli.text import Page
+from modelsizer.kit.checking import check
+from modelsizer.kit.listing import list_plugins, which_plugin
+from modelsizer.kit.scaffold import write_plugin
+from modelsizer.options import SourceOptions
+from modelsizer.registry.catalog import unclaimed_type_reason
+from modelsizer.registry.claims import Group
+from modelsizer.registry.manager import Registry
+
+ModelType = Annotated[str, Argument(metavar="MODEL_TYPE", help="As in config.json, such as qwen3.")]
+_HELP = "See who answers for a model, or write a plugin.\n\n\b\nExample:\n  modelsizer plugins which qwen3"
+
+
+def register(app: Typer) -> None:
+    group = Typer(no_args_is_help=True, help=_HELP)
+    for name, function in {"list": _list, "which": _which, "new": _new, "check": _check}.items():
+        group.command(name)(function)
+    app.add_typer(group, name="plugins")
+
+
+@command()
+def _list(*, output: Output) -> Exit:
+    """List the installed plugins, what they claim, and any that fail to load.
+
+    \b
+    Example:
+      modelsizer plugins list --json
+    """
+    installed = list_plugins(Registry())
+    errors = [error for plugin in installed for error in plugin.errors]
+    if output.as_json:
+        output.json({"plugins": installed, "warnings": errors})
+    else:
+        print_installed(installed)
+    return Exit.ANSWERED
+
+
+@command()
+def _which(*, model_type: ModelType, plugin: PluginOption = None, output: Output) -> Exit:
+    """Show who answers each hook for a model type, and why.
+
+    \b
+    Example:
+      modelsizer plugins which qwen3_vl
+    """
+    registry = Registry(chosen=plugin)
+    answerers = which_plugin(registry, model_type)
+    claimed = registry.names(Group.ARCHITECTURES)
+    unknown = [] if model_type in claimed else [unclaimed_type_reason(model_type, claimed)]
+    if output.as_json:
+        output.json({"model_type": model_type, "hooks": answerers, "unknown": unknown})
+    else:
+        print_answerers(answerers, unknown)
+    return Exit.UNKNOWN if unknown else Exit.ANSWERED
+
+
+@command()
+def _new(
+    *,
+    model_type: ModelType,
+    folder: Annotated[
+        Path | None, Option("--dir", metavar="FOLDER", help="Where to write it. Default: modelsizer-MODEL_TYPE.")
+    ] = None,
+    output: Output,
+) -> Exit:
+    """Write an installable plugin for a model type, starting as a Llama-style decoder.
+
+    \b
+    Example:
+      modelsizer plugins new bitnet --dir modelsizer-bitnet
+    """
+    folder = (folder or Path(f"modelsizer-{model_type}")).expanduser()
+    files = [str(path) for path in write_plugin(model_type, folder)]
+    if output.as_json:
+        output.json({"folder": str(folder), "files": files})
+        return Exit.ANSWERED
+    page = Page()
+    for name in files:
+        page.unbroken(f"Wrote {name}")
+    page.line()
+    page.line("Install it, then change the family until it matches a real model:")
+    page.unbroken(f"  pip install --editable {shlex.quote(str(folder.absolute()))}")
+    page.unbroken("  modelsizer plugins check MODEL")
+    return Exit.ANSWERED
+
+
+@command(source=source_options)
+def _check(
+    *,
+    model: Annotated[str, Argument(metavar="FOLDER_OR_CONFIG", help="A model of the type, in any MODEL form.")],
+    source: SourceOptions,
+    output: Output,
+) -> Exit:
+    """Check a plugin's answers, and compare them with the checkpoint's headers and with transformers.
+
+    \b
+    Example:
+      modelsizer plugins check ./bitnet/config.json
+    """
+    report = check(model, source)
+    if output.as_json:
+        output.json(report)
+    else:
+        print_check(report)
+    if not report.passed:
+        print_message(f"error: {model} differs from what the plugin says of it. Change the family until it does not.")
+    return Exit.ANSWERED if report.passed else Exit.ERROR
