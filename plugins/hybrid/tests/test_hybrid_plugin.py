@@ -32,6 +32,7 @@ QWEN3_8_FLASH_NEXT = {
     "indexer_head_dim": 128,
     "indexer_compress_ratio": 4,
     "ple_layer_ids": [2],
+    "split_ngram_parts": 128,
 }
 
 
@@ -90,9 +91,18 @@ def test_the_config_sets_the_precision_of_the_recurrent_state(size, values, elem
     assert size("qwen3_5_text", **values).cache.state_bytes == 24 * (4096 * 128 * element_bytes + 8192 * 3 * 2)
 
 
-@pytest.mark.parametrize(("model_type", "values"), [("glm5_next_text", {}), ("qwen4_exp_text", QWEN3_8_FLASH_NEXT)])
-def test_an_indexer_that_pools_tokens_makes_the_state_an_estimate(size, model_type, values):
+@pytest.mark.parametrize(
+    ("model_type", "values", "fixed_elements", "waiting_elements"),
+    [
+        ("glm5_next_text", {"index_kpool": 4}, 34 * 8192 * (128 + 3 * 3), 11 * 4 * 2 * 128),
+        ("qwen4_exp_text", QWEN3_8_FLASH_NEXT, 36 * (6144 * 128 + 10240 * 3) + 10240 * 3 * 3, 12 * 4 * 128),
+    ],
+)
+def test_an_indexer_that_pools_tokens_makes_the_state_an_estimate(
+    size, model_type, values, fixed_elements, waiting_elements
+):
     cache = size(model_type, **values).cache
+    assert cache.state_elements == fixed_elements + waiting_elements
     assert (cache.basis, cache.state_basis) == (Basis.EXACT, Basis.ESTIMATED)
 
 

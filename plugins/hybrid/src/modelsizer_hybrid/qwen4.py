@@ -81,12 +81,20 @@ def _ngram_embedding(at: Module, config: Config, rows: int) -> None:
     if embedded % tables:
         raise config.error("ple_embed_dim", f"must be a multiple of the {tables} n-gram heads")
     width, kernel = config.size("hc_count") * at.width, config.size("ple_conv_kernel_size")
-    at.tensor("ple_embedding.ngram_embedding.weight", rows, embedded // tables, role=Role.LAYER_EMBEDDING)
+    _table(at / "ple_embedding.ngram_embedding", rows, embedded // tables, config.size("split_ngram_parts", 512))
     at.linear("key_proj", width, embedded)
     at.linear("value_proj", at.width, embedded)
     at.norm("norm_key", "norm_query", "norm_conv", width=width)
     at.convolution("conv1d", width, 1, kernel)
     keep_state(at, config, StateKind.CONVOLUTION, width * (kernel - 1) * config.size("ngram_size"), 0)
+
+
+def _table(at: Module, rows: int, dim: int, shards: int) -> None:
+    """It is stored in shards, which can be listed as copies only if they are equal."""
+    if rows % shards:
+        at.tensor("weight", rows, dim, role=Role.LAYER_EMBEDDING)
+    else:
+        at.repeated(shards).tensor("shard_*.weight", rows // shards, dim, role=Role.LAYER_EMBEDDING)
 
 
 def _ngram_rows(config: Config) -> dict[int, int]:

@@ -31,12 +31,14 @@ def zamba2(config: Config, model: Module) -> None:
         at.norm("input_layernorm")
         mamba2_mixer(at / "mamba", config, expanded_width(config))
     users, block_count = [layer for layer in layers if hybrid[layer.index]], config.size("num_mem_blocks")
-    for layer in users[:block_count]:
-        _shared_block(layer / "shared_transformer", config)
-    for turn, layer in enumerate(users):
+    for layer in users:
         layer.linear("linear", layer.width, layer.width)
         blocks.attend(layer, _heads(config))
-        _adapters(users[turn % block_count] / "shared_transformer", config, turn)
+    # In transformers, the flag that ties the head also ties the blocks. Without it each user has a copy.
+    for place, layer in enumerate(users[:block_count] if config.flag("tie_word_embeddings") else users):
+        _shared_block(layer / "shared_transformer", config)
+        for turn in range(place % block_count, len(users), block_count):
+            _adapters(layer / "shared_transformer", config, turn)
 
 
 def _with_usual_keys(config: Config) -> Config:
