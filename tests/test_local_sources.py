@@ -73,6 +73,17 @@ def test_a_folder_of_both_formats_means_safetensors_unless_a_quant_is_named(fold
     assert modelsizer.inspect(f"{folder}:q8_0").files == ("small-Q8_0.gguf",)
 
 
+def test_size_names_the_copy_that_it_left_out(folder):
+    write_safetensors(folder / "consolidated.safetensors", ONE_TENSOR)
+    answer = modelsizer.size(folder)
+    assert answer.weights.bytes == SMALL_LLAMA_BYTES and "consolidated.safetensors" in answer.warnings[0]
+
+
+def test_a_variant_of_one_file_is_refused_rather_than_ignored(folder):
+    with pytest.raises(modelsizer.UsageError, match="--quant Q4_K_M"):
+        modelsizer.size(f"{folder}/config.json:Q4_K_M")
+
+
 def test_a_file_without_a_suffix_is_known_by_its_content(tmp_path):
     assert modelsizer.inspect(write_gguf(tmp_path / "one")).format == "gguf"
     assert modelsizer.inspect(write_safetensors(tmp_path / "two", ONE_TENSOR)).format == "safetensors"

@@ -107,12 +107,22 @@ def _stored_model(source: Source, checkpoint: Checkpoint | None) -> Model:
         own = posixpath.commonpath([posixpath.dirname(name) for name in checkpoint.files] or [""])
         folder = own if posixpath.join(own, CONFIG) in source else folder
     if config := source.json(folder, CONFIG):
-        return attrs.evolve(_with_side_files(source, folder, config), checkpoint=checkpoint)
+        model = _with_side_files(source, folder, config)
+        return attrs.evolve(model, checkpoint=checkpoint, warnings=(*model.warnings, *_left_out(source, checkpoint)))
     if checkpoint is None:
         raise _no_model(source)
     is_pipeline = posixpath.join(folder, PIPELINE_INDEX) in source
     why = "is a pipeline, so no one config describes its layers" if is_pipeline else f"has no {CONFIG} to describe it"
     return Model(origin=origin, checkpoint=checkpoint, unknown=(f"{origin.name} {why}.",))
+
+
+def _left_out(source: Source, checkpoint: Checkpoint | None) -> tuple[str, ...]:
+    """Worth a word only if we did the choosing, and among files that could be taken for a part of this copy."""
+    if checkpoint is None or source.origin.file or source.origin.variant:
+        return ()
+    alike = [name for name in checkpoint.ignored_files if name.endswith(f".{checkpoint.format}")]
+    more = f" and {len(alike) - 1:,} more, which `modelsizer inspect` lists" if len(alike) > 1 else ""
+    return (f"One copy of the weights is counted. Left out: {alike[0]}{more}.",) if alike else ()
 
 
 def _no_model(source: Source) -> NotFoundError:

@@ -4,13 +4,17 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import groupby, pairwise
+from operator import itemgetter
 from typing import NamedTuple
 
 from modelsizer.values.checkpoint import StoredTensor
 
-_INDEX = re.compile(r"(?<![^.])([0-9]{1,9})(?![^.])")
+# Names are given a leading dot for it: a search that starts at a dot is several times faster than a look-behind.
+_INDEX = re.compile(r"\.([0-9]{1,9})(?![^.])")
 _SHOWN_RUNS = 4
+_folder = lru_cache(posixpath.dirname)
 
 
 class Row(NamedTuple):
@@ -25,29 +29,24 @@ class Row(NamedTuple):
 
 def unfolded(tensors: Iterable[StoredTensor]) -> list[Row]:
     """In reading order, where layer 2 comes before layer 10."""
-    rows = (Row(posixpath.dirname(one.file), one.name, one.shape, one.dtype, 1, one.bytes) for one in tensors)
-    return sorted(rows, key=lambda row: (row.folder, _INDEX.sub(lambda index: index[0].zfill(9), row.name)))
+    rows = (Row(_folder(one.file), one.name, one.shape, one.dtype, 1, one.bytes) for one in tensors)
+    return sorted(rows, key=lambda row: (row.folder, _INDEX.sub(lambda index: f".{index[1]:0>9}", f".{row.name}")))
 
 
 def folded(tensors: Iterable[StoredTensor]) -> list[Row]:
-    groups: defaultdict[tuple[Row, tuple[str, ...]], list[list[str]]] = defaultdict(list)
-    folders: dict[str, str] = {}
-    for tensor in tensors:
-        if tensor.file not in folders:
-            folders[tensor.file] = posixpath.dirname(tensor.file)
-        pieces = _INDEX.split(tensor.name)
-        alike = Row(folders[tensor.file], "", tensor.shape, tensor.dtype, 1, tensor.bytes)
-        groups[alike, tuple(pieces[::2])].append(pieces[1::2])
-    ordered = sorted(groups.items(), key=lambda group: (group[0][0].folder, group[0][1], list(map(int, group[1][0]))))
+    groups = defaultdict(list)
+    for one in tensors:
+        pieces = _INDEX.split(f".{one.name}")
+        groups[_folder(one.file), tuple(pieces[::2]), one.dtype, one.shape, one.bytes].append(pieces[1::2])
     return [
-        alike._replace(name=_name(words, indexes), copies=len(indexes), bytes=alike.bytes * len(indexes))
-        for (alike, words), indexes in ordered
+        Row(folder, _name(words, indexes), shape, dtype, len(indexes), len(indexes) * size_bytes)
+        for (folder, words, dtype, shape, size_bytes), indexes in sorted(groups.items(), key=itemgetter(0))
     ]
 
 
 def _name(words: tuple[str, ...], indexes: list[list[str]]) -> str:
-    spans = [_span(set(column)) for column in zip(*indexes, strict=True)]
-    return "".join(word + span for word, span in zip(words, [*spans, ""], strict=True))
+    spans = [f".{_span(set(column))}" for column in zip(*indexes, strict=True)]
+    return "".join(word + span for word, span in zip(words, [*spans, ""], strict=True)).removeprefix(".")
 
 
 def _span(indexes: set[str]) -> str:

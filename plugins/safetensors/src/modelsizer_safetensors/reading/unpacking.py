@@ -37,7 +37,7 @@ class Unpacker:
             return 0
         if f"{name}.absmax" in self._tensors:
             return 2 * tensor.bytes  # bitsandbytes may keep its nibbles under any dtype
-        if (leaf == "bias" and _is_causal_mask(tensor)) or (leaf == "weight" and self._is_tied_head(name, tensor)):
+        if (leaf == "bias" and _is_causal_mask(tensor)) or (name.endswith("lm_head.weight") and self._is_tied(name)):
             return 0
         if tensor.dtype in _INTEGERS and len(tensor.shape) > 1:
             return self._unpacked(name.removesuffix(leaf), leaf, tensor)
@@ -68,9 +68,9 @@ class Unpacker:
             owners = [stem + ending for stem in stems for ending in ("", "_blocks")]
         return any(_is_quantized(self._tensors[owner]) for owner in owners if owner in self._tensors)
 
-    def _is_tied_head(self, name: str, head: Layout) -> bool:
-        if not name.endswith("lm_head.weight"):
-            return False
+    def _is_tied(self, name: str) -> bool:
+        """Only if the table that it copies is stored too."""
+        head = self._tensors[name]
         levels = (self._config, self._config.child("text_config"))
         is_tied = next((level.flag("tie_word_embeddings") for level in levels if "tie_word_embeddings" in level), False)
         return is_tied and any(other == head and key != name for key, other in self._tensors.items())
