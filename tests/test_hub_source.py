@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import modelsizer
-from command_line import SMALL_LLAMA_PARAMETERS, run
+from command_line import SMALL_LLAMA_PARAMETERS, run, write_config
 from loopback_hub import COMMIT, Hub
 from stored_models import SMALL_LLAMA_BYTES, write_gguf, write_safetensors, write_small_llama, write_sparse
 
@@ -165,6 +165,15 @@ def test_a_mirror_gets_no_token(hub, monkeypatch):
         assert inspect(mirror=f"{mirror.url}/").bytes == SMALL_LLAMA_BYTES
     assert mirror.requests and not hub.requests
     assert not any(request.token for request in mirror.requests)
+
+
+def test_the_proxy_in_the_environment_is_used(hub, monkeypatch):
+    write_config(hub.root / "org/bare")
+    with Hub(hub.root) as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url)
+        monkeypatch.setenv("no_proxy", "")
+        assert modelsizer.size("org/bare").parameters.total == SMALL_LLAMA_PARAMETERS
+    assert (len(proxy.requests), hub.requests) == (2, [])
 
 
 def test_a_second_visit_asks_only_for_the_commit_and_offline_for_nothing(hub):

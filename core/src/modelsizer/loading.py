@@ -12,15 +12,14 @@ from modelsizer.errors import ConfigError, NotFoundError, UnknownError, UsageErr
 from modelsizer.options import SourceOptions
 from modelsizer.registry.manager import Registry
 from modelsizer.sources import open_source
-from modelsizer.sources.checkpoints import PIPELINE_INDEX, adapter_note, named_config, read_checkpoint
+from modelsizer.sources.checkpoints import adapter_note, named_config, read_checkpoint
 from modelsizer.sources.pickles import PICKLE_FORMAT, spread_over
-from modelsizer.sources.source import Source
+from modelsizer.sources.source import CONFIG, PIPELINE_INDEX, Source
 from modelsizer.storing import predict_checkpoint
 from modelsizer.values.checkpoint import Checkpoint, Scheme
 from modelsizer.values.media import Processor
 from modelsizer.values.model import Description, Model
 
-CONFIG = "config.json"
 # ModelOpt, AutoGPTQ and the first AutoAWQ may state their quantization only here.
 _SIDE_CONFIGS = ("hf_quant_config.json", "quantize_config.json", "quant_config.json")
 _GENERAL, _IMAGE, _VIDEO = "processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json"

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypedDict
 
+DEFAULT_TIMEOUT_SECONDS, DEFAULT_RETRIES, DEFAULT_BACKOFF_SECONDS, DEFAULT_JOBS = 30, 3, 1, 32
+
 
 class SourceOptions(TypedDict, total=False):
     """How a MODEL argument is fetched, and who may describe it."""

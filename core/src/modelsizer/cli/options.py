@@ -6,7 +6,13 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from modelsizer.cli.progress import show_progress
-from modelsizer.options import SourceOptions
+from modelsizer.options import (
+    DEFAULT_BACKOFF_SECONDS,
+    DEFAULT_JOBS,
+    DEFAULT_RETRIES,
+    DEFAULT_TIMEOUT_SECONDS,
+    SourceOptions,
+)
 
 MODEL_HELP = "A Hub id or link, a folder, a file, or ollama:NAME. Add :QUANT to choose one."
 ModelArgument = Annotated[str, Argument(metavar="MODEL", help=MODEL_HELP)]
@@ -21,10 +27,14 @@ ImatrixOption = Annotated[bool, Option("--imatrix", help="Predict a GGUF quant m
 def source_options(
     revision: Annotated[str | None, Option(metavar="REV", help="A branch, tag or commit on the Hub.")] = None,
     mirror: Annotated[str | None, Option(metavar="URL", help="Read from this Hub mirror. It gets no token.")] = None,
-    timeout: Annotated[float, Option(metavar="SECONDS", help="How long to wait for the Hub.")] = 30,
-    retries: Annotated[int, Option(metavar="N", help="How often to repeat a failed request.")] = 3,
-    backoff: Annotated[float, Option(metavar="SECONDS", help="The wait before the first retry.")] = 1,
-    jobs: Annotated[int | None, Option("--jobs", "-j", metavar="N", help="Files to read at once.")] = None,
+    timeout: Annotated[
+        float, Option(metavar="SECONDS", help="How long to wait for the Hub.")
+    ] = DEFAULT_TIMEOUT_SECONDS,
+    retries: Annotated[int, Option(metavar="N", help="How often to repeat a failed request.")] = DEFAULT_RETRIES,
+    backoff: Annotated[
+        float, Option(metavar="SECONDS", help="The wait before the first retry.")
+    ] = DEFAULT_BACKOFF_SECONDS,
+    jobs: Annotated[int, Option("--jobs", "-j", metavar="N", help="Files to read at once.")] = DEFAULT_JOBS,
     offline: Annotated[bool, Option("--offline", help="Use only what is cached.")] = False,
     plugin: PluginOption = None,
     trust_remote_code: Annotated[

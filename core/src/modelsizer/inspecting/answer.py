@@ -11,12 +11,13 @@ import attrs
 
 from modelsizer.errors import NotFoundError
 from modelsizer.inspecting.verifying import verify_files
-from modelsizer.loading import CONFIG, Loader
+from modelsizer.loading import Loader
 from modelsizer.options import SourceOptions
+from modelsizer.registry.manager import Registry
 from modelsizer.sources import open_source
 from modelsizer.sources.checkpoints import adapter_note, named_config, read_checkpoint
 from modelsizer.sources.pickles import PICKLE_FORMAT
-from modelsizer.sources.source import Source
+from modelsizer.sources.source import CONFIG, Source
 from modelsizer.values.basis import Basis
 from modelsizer.values.checkpoint import Checkpoint, StoredTensor
 
@@ -66,11 +67,7 @@ def inspect(
     registry = Loader(options).registry
     source = open_source(os.fspath(model), options)
     source.prefetch(source.home, [CONFIG])
-    checkpoint = None if named_config(source) else read_checkpoint(source, registry)
-    if checkpoint is None:
-        raise NotFoundError(
-            f"{source.origin.name} has no weight files to list. Name those, or size a config with `modelsizer size`."
-        )
+    checkpoint = _checkpoint(source, registry)
     is_listed = checkpoint.format != PICKLE_FORMAT
     tensors = _matching(checkpoint.tensors, filter) if is_listed else ()
     dtypes = _by_dtype(tensors)
@@ -94,6 +91,16 @@ def inspect(
         warnings=tuple(note for note in (*_notes(source, checkpoint), why_unverified, no_match) if note),
         tensors=tensors,
     )
+
+
+def _checkpoint(source: Source, registry: Registry) -> Checkpoint:
+    name = source.origin.name
+    if named_config(source):
+        raise NotFoundError(f"{name} is a config, which holds no tensors. Name its folder, or use `modelsizer size`.")
+    checkpoint = read_checkpoint(source, registry)
+    if checkpoint is None:
+        raise NotFoundError(f"{name} has no weight files to list. For a config alone, use `modelsizer size`.")
+    return checkpoint
 
 
 def _notes(source: Source, checkpoint: Checkpoint) -> list[str | None]:

@@ -11,12 +11,11 @@ from modelsizer.errors import DamagedFileError, NotFoundError, UnknownError
 from modelsizer.registry.claims import Group
 from modelsizer.registry.manager import Registry
 from modelsizer.sources.pickles import pickle_names, weigh_pickles
-from modelsizer.sources.source import Source
+from modelsizer.sources.source import ADAPTER_CONFIG, PIPELINE_INDEX, Source
 from modelsizer.values.checkpoint import Checkpoint
 
 # What the Hub's own libraries load, and so what a folder with several formats is taken to mean.
 HUB_FORMAT = "safetensors"
-PIPELINE_INDEX, ADAPTER_CONFIG = "model_index.json", "adapter_config.json"
 _SNIFFED_BYTES = 4096
 # Editors and download tools rename a file to config.json.txt or config.json.1.
 _CONFIG_NAME = re.compile(r"(config|.*\.json)(\.txt|\.bak|\.orig|\.\d+|~)?")

@@ -7,7 +7,7 @@ import attrs
 
 from modelsizer.config import placeholder_cause
 from modelsizer.errors import DamagedFileError, NotFoundError
-from modelsizer.sources.source import Source
+from modelsizer.sources.source import PIPELINE_INDEX, Source
 from modelsizer.values.basis import Basis
 from modelsizer.values.checkpoint import Checkpoint, StoredTensor
 from modelsizer.values.weights import Architecture
@@ -83,7 +83,7 @@ def _one_copy(source: Source, names: list[str]) -> list[str]:
             raise NotFoundError(f"{source.origin.name}: the weights have no variant {wanted}. Leave it out.")
         sets.sort(key=lambda key: key[2].lower() != wanted.lower())
     best = {key[0]: key for key in reversed(sets)}
-    is_pipeline = posixpath.join(source.home, "model_index.json") in source
+    is_pipeline = posixpath.join(source.home, PIPELINE_INDEX) in source
     chosen = [key for folder, key in best.items() if folder != source.home] if is_pipeline else sets[:1]
     return [name for name in names if _set_of(name) in (chosen or sets[:1])]
 

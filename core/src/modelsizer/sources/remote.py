@@ -8,8 +8,8 @@ from modelsizer.errors import ModelSizerError
 from modelsizer.sources.cache import Cache
 from modelsizer.sources.transport import Reply, Transport
 
-MAX_KEPT_BYTES = 128 << 20
-MAX_FILLED_GAP_BYTES = 4 << 20
+MAX_KEPT_BYTES = 64 << 20
+MAX_FILLED_GAP_BYTES = 32 << 20  # what a parser skips is fetched too, so that the whole header can be kept
 _MAX_KEPT_RANGE_BYTES = 64 << 10
 _SIZE_BYTES = 8
 _PROBE_BYTES = 256

@@ -8,10 +8,15 @@ from urllib.parse import urlsplit
 import attrs
 
 from modelsizer.errors import UsageError
-from modelsizer.options import SourceOptions
+from modelsizer.options import (
+    DEFAULT_BACKOFF_SECONDS,
+    DEFAULT_JOBS,
+    DEFAULT_RETRIES,
+    DEFAULT_TIMEOUT_SECONDS,
+    SourceOptions,
+)
 
 HUB_URL = "https://huggingface.co"
-DEFAULT_JOBS = 32
 
 
 @attrs.frozen(kw_only=True)
@@ -28,15 +33,14 @@ class Settings:
     @classmethod
     def of(cls, options: SourceOptions) -> "Settings":
         jobs, mirror = options.get("jobs"), options.get("mirror")
-        switches = (os.environ.get(name, "").upper() for name in ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"))
         return cls(
             revision=(options.get("revision") or "").strip() or None,
             mirror=_server_url(mirror, "The mirror") if mirror else None,
-            timeout_seconds=_within(options.get("timeout", 30), 0.001, 3600, "The timeout"),
-            retries=int(_within(options.get("retries", 3), 0, 100, "The number of retries")),
-            backoff_seconds=_within(options.get("backoff", 1), 0, 3600, "The backoff"),
+            timeout_seconds=_within(options.get("timeout", DEFAULT_TIMEOUT_SECONDS), 0.001, 3600, "The timeout"),
+            retries=int(_within(options.get("retries", DEFAULT_RETRIES), 0, 100, "The number of retries")),
+            backoff_seconds=_within(options.get("backoff", DEFAULT_BACKOFF_SECONDS), 0, 3600, "The backoff"),
             jobs=DEFAULT_JOBS if jobs is None else int(_within(jobs, 1, 256, "The number of jobs")),
-            offline=options.get("offline", False) or any(word in ("1", "ON", "YES", "TRUE") for word in switches),
+            offline=options.get("offline", False) or hf_switch("HF_HUB_OFFLINE") or hf_switch("TRANSFORMERS_OFFLINE"),
             progress=options.get("progress"),
         )
 
@@ -46,6 +50,10 @@ class Settings:
 
 
 # huggingface_hub reads these variables once, on import; reading them here lets each call see the present values.
+def hf_switch(variable: str) -> bool:
+    return os.environ.get(variable, "").upper() in ("1", "ON", "YES", "TRUE")
+
+
 def hf_path(variable: str, default: Path) -> Path:
     value = os.environ.get(variable)
     return Path(os.path.expandvars(value)).expanduser() if value else default

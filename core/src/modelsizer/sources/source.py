@@ -16,6 +16,8 @@ from modelsizer.values.model import Origin
 
 T = TypeVar("T")
 
+CONFIG, PIPELINE_INDEX, ADAPTER_CONFIG = "config.json", "model_index.json", "adapter_config.json"
+
 
 class Source(ABC):
     """The `Files` of one model, with what the core needs on top of that protocol."""
