@@ -1,6 +1,5 @@
 """The checkpoint that a model would be stored as, where there is none to read."""
 
-from modelsizer.config import Config
 from modelsizer.dtypes import BF16, FP16, FP32, find_dtype
 from modelsizer.errors import UnknownError, UsageError
 from modelsizer.registry.claims import Group
@@ -14,7 +13,7 @@ _STORED_NAMES = {FP32: "F32", FP16: "F16", BF16: "BF16"}
 
 def predict_checkpoint(registry: Registry, model: Model, scheme: Scheme) -> Checkpoint:
     """Raises `UnknownError` with the reason if nobody can tell."""
-    if scheme.name is None and not _is_quantized(model):
+    if scheme.name is None and model.quantization is None:
         return _unquantized(model)
     installed = registry.names(Group.FORMATS)
     names = [name for name in installed if scheme.format in (None, name)]
@@ -33,24 +32,16 @@ def predict_checkpoint(registry: Registry, model: Model, scheme: Scheme) -> Chec
     raise UnknownError(f"No plugin can weigh the model {what}. Point at its weight files instead.")
 
 
-def _levels(model: Model) -> list[Config]:
-    return [model.config, model.config.child("text_config")] if model.config else []
-
-
-def _is_quantized(model: Model) -> bool:
-    keys = ("quantization_config", "quantization", "compression_config")
-    return bool(model.side_configs) or any(config.get(key) for config in _levels(model) for key in keys)
-
-
 def _unquantized(model: Model) -> Checkpoint:
     architecture = model.architecture
     if architecture is None or architecture.gaps:
         raise UnknownError(architecture.gaps[0].reason if architecture else model.unknown[0])
-    stated = [(config, key) for config in _levels(model) for key in ("dtype", "torch_dtype") if key in config]
-    name = stated[0][0].text(stated[0][1]) if stated else "auto"
+    name = model.dtype or "auto"
     dtype = FP16 if name == "auto" else find_dtype(name)
     if dtype is None or dtype not in _STORED_NAMES:
-        raise UnknownError(f"{stated[0][0].file}: the dtype {name!r} does not tell how the weights are stored.")
+        raise UnknownError(
+            f"{model.origin.name}: the config's dtype {name!r} does not tell how the weights are stored."
+        )
     tensors = tuple(
         StoredTensor(
             weight.name,

@@ -60,3 +60,30 @@ class Model:
     @property
     def geometry(self) -> Geometry:
         return self.architecture.geometry if self.architecture else Geometry()
+
+    @property
+    def dtype(self) -> str | None:
+        """As the config states it, such as `bfloat16`."""
+        return next(
+            (level.text(key) for level in self._levels for key in ("dtype", "torch_dtype") if key in level), None
+        )
+
+    @property
+    def quantization(self) -> Config | None:
+        """Its quantization settings, wherever they are stated. A side file supplies the keys that the config lacks."""
+        keys = ("quantization_config", "quantization", "compression_config")
+        stated = [level.child(key) for level in self._levels for key in keys if level.get(key)]
+        sources = [
+            source.child("quantization") if isinstance(source.get("quantization"), Mapping) else source
+            for source in (*stated, *self.side_configs.values())
+        ]
+        if not sources:
+            return None
+        values = {
+            key: value for source in reversed(sources) for key, value in source.values.items() if value is not None
+        }
+        return attrs.evolve(sources[0], values=values)
+
+    @property
+    def _levels(self) -> list[Config]:
+        return [self.config, self.config.child("text_config")] if self.config else []

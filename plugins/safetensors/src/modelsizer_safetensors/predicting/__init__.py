@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import attrs
 
-from modelsizer.plugin import Basis, Checkpoint, Config, Model, Scheme, StoredTensor, UnknownError, Weight
+from modelsizer.plugin import Basis, Checkpoint, Config, Model, Part, Role, Scheme, StoredTensor, UnknownError, Weight
 from modelsizer_safetensors.predicting import recipes
 from modelsizer_safetensors.predicting.encodings import DTYPE_BITS, Encoding
 from modelsizer_safetensors.predicting.layers import Layer, Recipe, module_name
@@ -27,16 +27,24 @@ def predict(model: Model, scheme: Scheme) -> Checkpoint | None:
         return _checkpoint(model, Recipe(name, lambda layer: None), floats[name])
     if name is not None and name not in recipes.NAMED:
         return None
-    settings, dtype = recipes.own_settings(model), _stated_dtype(model)
+    # A quantized config may state no dtype for what is kept, or that of the quantized values.
+    settings, dtype = model.quantization, _FLOATS.get((model.dtype or "").removeprefix("torch."), "BF16")
+    _require_roles(model)
     if settings is not None and name in (None, recipes.method_of(settings)):
         return _checkpoint(model, recipes.own_recipe(model, settings, dtype), dtype, _names_single_experts(settings))
     return None if name is None else _checkpoint(model, recipes.named_recipe(name), dtype)
 
 
-def _stated_dtype(model: Model) -> str:
-    """Of what stays unquantized. A config may state none, or that of the quantized values."""
-    stated = (level.text(key) for level in recipes.levels(model) for key in ("dtype", "torch_dtype") if key in level)
-    return _FLOATS.get(next(stated, "").removeprefix("torch."), "BF16")
+def _require_roles(model: Model) -> None:
+    """A plugin that does not say which matrices are linear layers would make every quant weigh as 16-bit."""
+    weights = model.architecture.weights if model.architecture else ()
+    layers = [Layer(weight) for weight in weights if weight.part is Part.TEXT and len(weight.shape) > 1]
+    known = sum(layer.weight.elements for layer in layers if layer.is_decoder_projection)
+    if known < sum(layer.weight.elements for layer in layers if layer.weight.role is Role.PARAMETER):
+        raise UnknownError(
+            f"The plugin for {model.geometry.model_type} does not tell which weights are linear layers, "
+            "so their quantized size is not known. Point at the weight files instead."
+        )
 
 
 def _names_single_experts(settings: Config) -> bool:

@@ -49,8 +49,7 @@ class Layer:
     def names(self) -> tuple[str, ...]:
         """Its own name and, for an expert, the one it gets when a quantizer makes each a module."""
         own = module_name(self.weight).replace("*", str(self.copy))
-        usual = self.expert_name(f"experts.{self.copy}")
-        return (own,) if usual in (None, own) else (own, usual or own)
+        return tuple(dict.fromkeys((own, self.expert_name(f"experts.{self.copy}") or own)))
 
     @cached_property
     def spellings(self) -> tuple[str, ...]:
@@ -83,8 +82,9 @@ class Layer:
 
     @property
     def is_decoder_projection(self) -> bool:
-        """What nearly every quantizer converts: a projection within the text model's layers."""
-        return self.is_projection and self.weight.part not in TOWERS and self.weight.layer is not None
+        """What nearly every quantizer converts: the text model's projections, but no classifier or pooler."""
+        is_outside = self.weight.role is Role.LINEAR and self.weight.layer is None
+        return self.is_projection and self.weight.part not in TOWERS and not is_outside
 
 
 @attrs.frozen

@@ -38,7 +38,6 @@ _TELLTALES = {
     "w_bit": "awq",
     "desc_act": "gptq",
 }
-_KEYS = ("quantization", "quantization_config", "compression_config")
 _W4A16 = encodings.packed_integers(4, Grid("weight_scale", "BF16", 1, 128))
 NAMED = {
     "fp8": encodings.FP8_CHANNEL,
@@ -58,23 +57,6 @@ NAMED = {
 }
 
 
-def levels(model: Model) -> list[Config]:
-    return [model.config, model.config.child("text_config")] if model.config else []
-
-
-def own_settings(model: Model) -> Config | None:
-    """The model's quantization settings. Those in config.json win over those in a file beside it."""
-    beside = [side.child("quantization") if "quantization" in side else side for side in model.side_configs.values()]
-    stated = [level.child(key) for level in levels(model) for key in _KEYS if level.get(key)]
-    stated.sort(key=lambda settings: "quant_method" not in settings)
-    if not stated:
-        return next(iter(beside), None)
-    settings = stated[0].child("quantization") if isinstance(stated[0].get("quantization"), dict) else stated[0]
-    fallbacks = [*(side.values for side in beside), {"expert_dtype": levels(model)[0].get("expert_dtype")}]
-    missing = {key: value for values in fallbacks for key, value in values.items() if key not in settings}
-    return settings.with_values(**missing)
-
-
 def method_of(settings: Config) -> str:
     implied = next((method for key, method in _TELLTALES.items() if key in settings), None)
     stated = settings.text("quant_method", implied or ("mlx" if "group_size" in settings else ""))
@@ -82,13 +64,15 @@ def method_of(settings: Config) -> str:
 
 
 def own_recipe(model: Model, settings: Config, dtype: str) -> Recipe:
-    method = method_of(settings)
+    method, config = method_of(settings), model.config or Config({})
     if method == "mlx":
         # mlx-lm drops the towers and their configs; mlx-vlm keeps both.
-        has_towers = any(key.endswith(("vision_config", "audio_config")) for key in levels(model)[0].values)
+        has_towers = any(key.endswith(("vision_config", "audio_config")) for key in config.values)
         return vendors.mlx(settings, dtype, has_towers=has_towers)
     if method not in _METHODS:
         raise methods.not_known(settings, "quant_method")
+    if "expert_dtype" in config:  # DeepSeek-V4 states it beside the settings
+        settings = settings.with_values(expert_dtype=config.get("expert_dtype"))
     return _METHODS[method](settings)
 
 
