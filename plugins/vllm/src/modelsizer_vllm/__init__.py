@@ -1,11 +1,24 @@
 """What vLLM allocates on each rank."""
 
+from collections.abc import Sequence
+
 import attrs
 
-from modelsizer.plugin import Backend, Hardware, Model, Plan, SettingsError, Status, UnknownError, Workload, hookimpl
+from modelsizer.plugin import (
+    Backend,
+    Basis,
+    Hardware,
+    Model,
+    Plan,
+    SettingsError,
+    Status,
+    UnknownError,
+    Workload,
+    hookimpl,
+)
 from modelsizer_vllm.answer import describe
-from modelsizer_vllm.checkpoints import Quantize, quant_choices
-from modelsizer_vllm.flags import parse_flags
+from modelsizer_vllm.checkpoints import Quantize, own_quant, quant_choices
+from modelsizer_vllm.flags import Unmodelled, parse_flags
 from modelsizer_vllm.planner import Planner
 from modelsizer_vllm.startup import MARGINAL_BYTES
 
@@ -18,14 +31,20 @@ def plan_memory(
     model: Model, workload: Workload, hardware: Hardware, flags: tuple[str, ...], quantize: Quantize
 ) -> Plan:
     pinned, others = parse_flags(flags)
-    _check_cards(hardware)
     planner = Planner(model=model, workload=workload, hardware=hardware, flags=pinned, quantize=quantize)
-    if not workload.any_quant or workload.quant:
+    try:
+        _check_cards(hardware)
+        if workload.any_quant and not workload.quant:
+            return _recommended(planner, others)
         return describe(planner, planner.start(), others)
-    choices = quant_choices(model, pinned, quantize)
-    planner, reason = _recommended(planner, choices)
-    plan = describe(planner, planner.start(), others)
-    return attrs.evolve(plan, quant_choices=choices, quant_reason=reason if plan.status is Status.FITS else None)
+    except UnknownError as error:
+        stored = None if workload.quant else model.checkpoint
+        plan = Plan(status=Status.UNKNOWN, reason=str(error), basis=Basis.UNKNOWN)
+        return (
+            attrs.evolve(plan, quant=stored.variant or own_quant(model, quantize), weight_bytes=stored.bytes)
+            if stored
+            else plan
+        )
 
 
 def _check_cards(hardware: Hardware) -> None:
@@ -46,12 +65,17 @@ def _check_cards(hardware: Hardware) -> None:
         raise SettingsError("One vLLM server cannot span cards of different vendors. Name one vendor's cards.")
 
 
-def _recommended(planner: Planner, choices: tuple[str, ...]) -> tuple[Planner, str]:
-    """The first of the choices that fits with room to spare, or else at all; failing that, the last."""
+def _recommended(planner: Planner, others: Sequence[Unmodelled]) -> Plan:
+    """The plan of the first choice that fits with room to spare, or else at all; failing that, of the last."""
+    choices = quant_choices(planner.model, planner.flags, planner.quantize)
     planners = [attrs.evolve(planner, workload=attrs.evolve(planner.workload, quant=quant)) for quant in choices]
-    for spare_bytes in (MARGINAL_BYTES, 0):
-        for other in planners:
-            if other.start().spare_bytes(other.sequences) >= spare_bytes:
-                is_own = other is planners[0]
-                return other, "The model's own format fits" if is_own else "The most precise format that fits"
-    return planners[-1], ""
+    fitting = (
+        other
+        for spare_bytes in (MARGINAL_BYTES, 0)
+        for other in planners
+        if other.start().spare_bytes(other.sequences) >= spare_bytes
+    )
+    chosen = next(fitting, planners[-1])
+    plan = describe(chosen, chosen.start(), others)
+    reason = "The model's own format fits." if chosen is planners[0] else "It is the most precise format that fits."
+    return attrs.evolve(plan, quant_choices=choices, quant_reason=" ".join(filter(None, (reason, plan.quant_reason))))

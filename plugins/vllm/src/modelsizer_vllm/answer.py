@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-from modelsizer.plugin import Budget, Concurrency, Plan, Pool, RunType, Serving, Status
+from modelsizer.plugin import Budget, Concurrency, Plan, Pool, RunType, Serving, Speed, Status
 from modelsizer_vllm import caveats, wording
 from modelsizer_vllm.command import launch_line
 from modelsizer_vllm.flags import Unmodelled
+from modelsizer_vllm.placement import free_bytes, total_bytes
 from modelsizer_vllm.planner import Planner
 from modelsizer_vllm.speed import decode_speed
-from modelsizer_vllm.startup import Rank, StartUp, free_bytes, total_bytes
+from modelsizer_vllm.startup import Rank, StartUp, longest_context
 from modelsizer_vllm.ways_out import ways_out
 
 TABLE_COLUMNS = 6
@@ -28,15 +29,16 @@ def describe(planner: Planner, start: StartUp, others: Sequence[Unmodelled]) -> 
         basis=caveats.basis(start, others),
         run_type=RunType.PARTIAL_OFFLOAD if offloaded_bytes else RunType.GPU,
         quant=deployment.served.quant,
+        quant_reason=wording.about_quant(deployment),
         weight_bytes=deployment.served.checkpoint.bytes,
         is_predicted=not deployment.served.checkpoint.files,
         context_tokens=start.context_tokens,
-        max_context_tokens=None if start.lacks_free_memory else start.placement.longest_context(planner.sequences),
+        max_context_tokens=None if start.lacks_free_memory else longest_context(start.placement, planner.sequences),
         gpu_percent=100 * (1 - offloaded_bytes / max(1, layer_bytes)),
         gpu_layers=None if offloaded_bytes else deployment.layers,
         details=tuple(wording.details(planner, start)),
         pools=pools,
-        speed=decode_speed(start),
+        speed=decode_speed(start) if status is Status.FITS else Speed(),
         parallelism=start.placement.layout,
         budgets=tuple(_budgets(start.ranks)),
         serving=_serving(start),

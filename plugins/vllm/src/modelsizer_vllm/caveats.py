@@ -95,8 +95,6 @@ def _about_the_model(planner: Planner, start: StartUp) -> Iterator[str]:
             f"The context is beyond the model's limit of {limit:,}. vLLM refuses that unless RoPE scaling is added "
             "with --hf-overrides, or VLLM_ALLOW_LONG_MAX_MODEL_LEN=1 is set."
         )
-    if served.is_elsewhere:
-        yield "vLLM cannot make every quant from these files: where the launch line says PATH/TO, name one that is."
     if deployment.layouts.splits_scales(start.placement.layout):
         yield "This tensor parallel size cuts through blocks of quantized weights, which most kernels refuse."
     if served.quant in ("nf4", "fp4") and not deployment.rules.loads_bitsandbytes:

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import attrs
 
-from modelsizer.plugin import Checkpoint, Config, Model, Scheme, SettingsError, UnknownError
+from modelsizer.plugin import Checkpoint, Model, Scheme, SettingsError, UnknownError
 from modelsizer_vllm.flags import Flags
 
 Quantize = Callable[[Model, Scheme], Checkpoint]
@@ -20,6 +20,7 @@ COMPARED = (
     "mxfp4",
 )  # as recommended: more bits first, then more cards that run it
 WORTHWHILE_SHARE = 0.9  # a format counts as smaller below this share of the present size
+_AS_SERVED = {"f16": "fp16", "f32": "bf16", "fp32": "bf16"}  # vLLM casts 32-bit weights down unless told not to
 _FLOATS = {"fp32": "float32", "f32": "float32", "fp16": "float16", "f16": "float16", "bf16": "bfloat16"}
 # The values of --quantization that convert a 16-bit checkpoint as it loads, with the quant that results.
 _AT_LOAD = {
@@ -56,25 +57,18 @@ class Served:
     """vLLM cannot make it from the model's own files, so another repository is needed."""
 
 
-def quantization_settings(model: Model) -> Config | None:
-    """What the model's own files say of how it is quantized."""
-    levels = [model.config, model.config.child("text_config")] if model.config else []
-    keys = ("quantization_config", "quantization", "compression_config")
-    stated = [level.child(key) for level in levels for key in keys if level.get(key)]
-    return next(iter([*stated, *model.side_configs.values()]), None)
-
-
 def own_quant(model: Model, quantize: Quantize) -> str:
     """The name of the model's own format."""
-    settings = quantization_settings(model)
+    settings = model.quantization
     if settings is None and model.checkpoint is not None:
         by_dtype: Counter[str] = Counter()
         for tensor in model.checkpoint.tensors:
             by_dtype[tensor.dtype.lower()] += tensor.bytes
         dtype = max(by_dtype, key=by_dtype.__getitem__, default="bf16")
-        return {"f16": "fp16", "f32": "fp32"}.get(dtype, dtype)
+        return _AS_SERVED.get(dtype, dtype)
     try:
-        return quantize(model, Scheme()).variant or "own"
+        variant = quantize(model, Scheme()).variant or "own"
+        return _AS_SERVED.get(variant, variant)
     except UnknownError:
         return settings.text("quant_method", "own") if settings else "own"
 
@@ -93,25 +87,31 @@ def quant_choices(model: Model, flags: Flags, quantize: Quantize) -> tuple[str, 
 
 
 def choose_checkpoint(model: Model, quant: str | None, flags: Flags, quantize: Quantize) -> Served:
-    own, is_quantized = own_quant(model, quantize), quantization_settings(model) is not None
-    if flags.quantization not in (None, "none") and not is_quantized:
-        converted = _converted_by(flags.quantization or "")
-        if quant is not None and quant.strip().lower() != converted:
+    own, quant = own_quant(model, quantize), quant and quant.strip().lower()
+    if flags.quantization and model.quantization is None:
+        converted = _converted_by(flags.quantization)
+        if quant not in (None, converted):
             raise SettingsError(f"--quantization makes the weights {converted}, not {quant}. Leave one of them out.")
         quant = converted
-    quant = own if quant is None else quant.strip().lower()
-    if quant == own:
-        _refuse_foreign(model, own)
-        return Served(checkpoint=model.checkpoint or quantize(model, Scheme()), quant=own, flags=flags)
-    checkpoint = quantize(model, Scheme(name=quant, format=FORMAT))
-    served = Served(checkpoint=checkpoint, quant=quant, flags=flags, is_elsewhere=True)
-    if dtype := _FLOATS.get(quant) or (quant if quant in _FLOATS.values() else None):
-        served = attrs.evolve(served, flags=attrs.evolve(flags, dtype=flags.dtype or dtype))
-    if is_quantized or _is_foreign(model):
-        return attrs.evolve(served, flags=attrs.evolve(served.flags, quantization=None))
-    if quant == "fp8":
-        served = attrs.evolve(served, flags=attrs.evolve(flags, quantization=flags.quantization or "fp8"))
-    return attrs.evolve(served, is_elsewhere=not dtype and served.flags.quantization not in _AT_LOAD)
+    elif quant is None and model.quantization is None and flags.dtype in ("float", "float32"):
+        quant = "fp32"
+    if quant is not None and quant != own:
+        return _converted(model, quant, flags, quantize(model, Scheme(name=quant, format=FORMAT)))
+    _refuse_foreign(model, own)
+    return Served(checkpoint=model.checkpoint or quantize(model, Scheme()), quant=own, flags=flags)
+
+
+def _converted(model: Model, quant: str, flags: Flags, checkpoint: Checkpoint) -> Served:
+    """vLLM can cast an unquantized checkpoint as it loads, and make fp8 of it."""
+    dtype = quant if quant in _FLOATS.values() else _FLOATS.get(quant)
+    is_convertible = model.quantization is None and not _is_foreign(model)
+    method = (flags.quantization or ("fp8" if quant == "fp8" else None)) if is_convertible else None
+    return Served(
+        checkpoint=checkpoint,
+        quant=quant,
+        flags=attrs.evolve(flags, dtype=flags.dtype or dtype, quantization=method),
+        is_elsewhere=not (is_convertible and (dtype or method in _AT_LOAD)),
+    )
 
 
 def _converted_by(method: str) -> str:

@@ -27,7 +27,7 @@ def settled_flags(start: StartUp) -> Flags:
         tensor_parallel_size=layout.tensor if layout.tensor > 1 else flags.tensor_parallel_size,
         pipeline_parallel_size=layout.pipeline if layout.pipeline > 1 else flags.pipeline_parallel_size,
         enable_expert_parallel=layout.expert or flags.enable_expert_parallel,
-        max_model_len=start.context_tokens,
+        max_model_len=flags.max_model_len or start.context_tokens,
         max_num_seqs=flags.max_num_seqs or _sequences_that_blocks_allow(start),
         gpu_memory_utilization=start.utilization if is_lowered else flags.gpu_memory_utilization,
     )

@@ -72,7 +72,7 @@ class Deployment:
 
     @cached_property
     def layouts(self) -> Layouts:
-        return Layouts(self.model, self.served, self.layers)
+        return Layouts(self.model, self.served, self.loaded, self.layers)
 
     @cached_property
     def has_states(self) -> bool:

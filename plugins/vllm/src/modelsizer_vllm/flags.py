@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import attrs
@@ -42,11 +43,10 @@ def _length(text: str) -> int:
 
 def _number(requirement: str, holds: Callable[[float], bool]) -> Callable[[str], float]:
     def read(text: str) -> float:
-        if not re.fullmatch(r"\s*[0-9]*[.,]?[0-9]+\.?\s*", text) or not holds(
-            number := float(text.replace(",", ".").rstrip(". "))
-        ):
-            raise ValueError(requirement)
-        return number
+        with suppress(ValueError):
+            if holds(number := float(text.replace(",", "."))):
+                return number
+        raise ValueError(requirement)
 
     return read
 
@@ -96,9 +96,9 @@ class Flags:
     max_num_batched_tokens: int | None = _option(_count)
     gpu_memory_utilization: float | None = _option(_number("above 0 and at most 1", lambda share: 0 < share <= 1))
     kv_cache_memory_bytes: int | None = _option(_count)
-    cpu_offload_gb: float | None = _option(_number("a number of GiB", lambda gib: gib < 1e6))
+    cpu_offload_gb: float | None = _option(_number("a number of GiB", lambda gib: 0 <= gib < MAX_COUNT))
     dtype: str | None = _option(_one_of("auto", "half", "float16", "bfloat16", "float", "float32"))
-    quantization: str | None = _option(_word)
+    quantization: str | None = _option(lambda text: None if _word(text) in ("", "none") else _word(text))
     kv_cache_dtype: str | None = _option(_word)
     mamba_cache_dtype: str | None = _option(_STATE_DTYPE)
     mamba_ssm_cache_dtype: str | None = _option(_STATE_DTYPE)
@@ -162,6 +162,8 @@ def _options(words: Sequence[str]) -> list[tuple[str, ...]]:
     """Each option with the words that follow it."""
     options: list[tuple[str, ...]] = []
     for word in words:
+        if word == "--":
+            continue
         if re.match(r"--?[A-Za-z]", word):
             options.append((word,))
         elif options:

@@ -5,13 +5,13 @@ from functools import cached_property
 
 import attrs
 
-from modelsizer.plugin import CacheKind, Model, Parallelism, Role, SettingsError, Split, TokenCache, Weight
-from modelsizer_vllm.checkpoints import Served, quantization_settings
+from modelsizer.plugin import CacheKind, Model, Parallelism, Part, SettingsError, Split, TokenCache, Weight
+from modelsizer_vllm.checkpoints import Served
 from modelsizer_vllm.flags import Flags
+from modelsizer_vllm.loaded import TABLES, Loaded, is_quantized, padded_rows
 
 CARDS_PER_NODE = 8
 MAX_LISTED_SIZE = 64
-_TABLES = (Role.EMBEDDING, Role.LAYER_EMBEDDING, Role.HEAD)
 
 
 def stage_layers(layers: int, stages: int) -> list[range]:
@@ -27,6 +27,7 @@ def stage_layers(layers: int, stages: int) -> list[range]:
 class Layouts:
     model: Model
     served: Served
+    loaded: Loaded
     layers: int
 
     def candidates(self, cards: int, flags: Flags) -> list[Parallelism]:
@@ -97,8 +98,7 @@ class Layouts:
 
     @cached_property
     def _weights(self) -> tuple[Weight, ...]:
-        weights = self.model.architecture.weights if self.model.architecture else ()
-        return tuple(weight for weight in weights if weight.part == "text" and weight.shape)
+        return tuple(weight for weight in self.loaded if weight.part is Part.TEXT and weight.shape)
 
     @cached_property
     def _has_experts(self) -> bool:
@@ -112,21 +112,19 @@ class Layouts:
     @cached_property
     def _split_widths(self) -> set[int]:
         widths = {weight.shape[-1] for weight in self._weights if weight.split is Split.INPUT}
-        # A table is padded to a multiple of 64 rows, and then divided.
-        return widths | {-(-weight.shape[0] // 64) * 64 for weight in self._weights if weight.role in _TABLES}
+        return widths | {padded_rows(weight) for weight in self._weights if weight.role in TABLES}
 
     @cached_property
     def _quantized_inputs(self) -> set[tuple[bool, int]]:
         """The input widths of the layers that are sliced along them, and whether each is a routed expert's."""
-        tensors = self.served.checkpoint.tensors
-        kept = {tensor.weight for tensor in tensors if tensor.weight and tensor.bytes >= 2 * tensor.parameters > 0}
-        sliced = (weight for weight in self._weights if weight.split is Split.INPUT and weight not in kept)
-        return {(weight.role.is_routed_expert, weight.shape[-1]) for weight in sliced}
+        sliced = (weight for weight in self._weights if weight.split is Split.INPUT)
+        quantized = (weight for weight in sliced if is_quantized(weight, self.loaded[weight]))
+        return {(weight.role.is_routed_expert, weight.shape[-1]) for weight in quantized}
 
     @cached_property
     def _block_inputs(self) -> int:
         """The inputs that share one scale."""
-        settings = quantization_settings(self.model)
+        settings = self.model.quantization
         if self.served.is_elsewhere or settings is None:
             return 128 if self.served.quant.startswith(("awq", "gptq", "int4", "w4a16")) else 1
         groups = settings.child("config_groups")

@@ -4,10 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from modelsizer.plugin import Architecture, Checkpoint, Part, StoredTensor, UnknownError, Weight
+from modelsizer.plugin import Architecture, Checkpoint, Part, Role, StoredTensor, UnknownError, Weight
 
 Loaded = dict[Weight, int]
 NEVER_LOADED = (Part.DRAFT, Part.UNUSED)
+TABLES = (Role.EMBEDDING, Role.LAYER_EMBEDDING, Role.HEAD)
+VOCABULARY_MULTIPLE = 64
 _FLOAT_BYTES = {"F32": 4, "F16": 2, "BF16": 2}
 _WRAPPERS = re.compile(r"\b(?:model|language_model|vision_model)\.")
 _EXPERT_INDEX = re.compile(r"(?<=experts\.)\d+")
@@ -27,6 +29,18 @@ def loaded_bytes(checkpoint: Checkpoint, architecture: Architecture, float_bytes
     if not loaded:
         loaded = _assign(by_name, architecture)
     return {weight: size for weight, size in loaded.items() if weight.part not in NEVER_LOADED}
+
+
+def is_quantized(weight: Weight, size_bytes: int) -> bool:
+    return size_bytes < 2 * weight.elements
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+def padded_rows(table: Weight) -> int:
+    return round_up(table.shape[0], VOCABULARY_MULTIPLE)
 
 
 def _in_memory(tensor: StoredTensor, float_bytes: int) -> int:

@@ -2,15 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
 import attrs
 
-from modelsizer.plugin import CacheKind, Config, Span, StateCache, StateKind, TokenCache, UnknownError
-from modelsizer_vllm.checkpoints import quantization_settings
+from modelsizer.plugin import CacheKind, Span, StateCache, StateKind, TokenCache, UnknownError
 from modelsizer_vllm.deployment import Deployment
-from modelsizer_vllm.shards import round_up
+from modelsizer_vllm.loaded import round_up
 
 FULL = Span()
 FP8_DTYPES = ("fp8", "fp8_e4m3", "fp8_e5m2", "fp8_inc", "fp8_ds_mla")
@@ -28,6 +27,9 @@ class Kind:
     is_cross: bool = False
     state: StateKind | None = None
     state_bytes: int = 0
+
+    def page_bytes(self, block_tokens: int) -> int:
+        return self.state_bytes or math.ceil(block_tokens * self.token_bytes)
 
 
 @attrs.frozen(kw_only=True)
@@ -70,18 +72,13 @@ def cache_dtype(deployment: Deployment) -> str:
     asked = deployment.flags.kv_cache_dtype or "auto"
     if asked not in ("auto", "float16", "bfloat16", *FP8_DTYPES):
         raise UnknownError(f"--kv-cache-dtype {asked} is not modelled. Give auto, float16, bfloat16 or fp8.")
-    settings = quantization_settings(deployment.model) or Config({})
-    if (
-        asked == "auto"
-        and not deployment.served.is_elsewhere
-        and settings.text("quant_method", "").startswith("modelopt")
-    ):
-        scheme = settings.get("kv_cache_scheme") or settings.get("kv_cache_quant_algo")
-        if scheme == "FP8" or (
-            isinstance(scheme, dict) and (scheme.get("num_bits"), scheme.get("type")) == (8, "float")
-        ):
-            return "fp8"
-    return asked
+    settings = deployment.model.quantization
+    if asked != "auto" or settings is None or deployment.served.is_elsewhere or "quant_algo" not in settings:
+        return asked
+    scheme = settings.get("kv_cache_scheme")
+    is_fp8 = isinstance(scheme, dict) and (scheme.get("type"), scheme.get("num_bits")) == ("float", 8)
+    is_fp8 |= settings.get("kv_cache_quant_algo") == "FP8"
+    return "fp8" if is_fp8 and deployment.rules.follows_calibrated_cache else asked
 
 
 def page(deployment: Deployment, ranks: int) -> Paging:
@@ -89,30 +86,27 @@ def page(deployment: Deployment, ranks: int) -> Paging:
     if not layers_by_kind:
         return Paging(())
     block_tokens = _block_tokens(deployment, list(layers_by_kind))
-    if len({attrs.evolve(kind, token_bytes=Fraction(0)) for kind in layers_by_kind}) == 1 and not deployment.has_states:
-        # Layers that keep the same tokens share one block table, whatever their widths.
-        pages = [
-            (layer, math.ceil(block_tokens * kind.token_bytes))
-            for kind, layers in layers_by_kind.items()
-            for layer in layers
-        ]
-        return Paging((Group(kind=next(iter(layers_by_kind)), pages=tuple(pages), block_tokens=block_tokens),))
-    page_bytes = max(math.ceil(block_tokens * kind.token_bytes) or kind.state_bytes for kind in layers_by_kind)
+    if deployment.has_states or len({(kind.span, kind.is_cross) for kind in layers_by_kind}) > 1:
+        return Paging(tuple(_equal_groups(deployment, layers_by_kind, block_tokens)))
+    # Layers that keep the same tokens share one block table, whatever their widths.
+    pages = ((layer, kind.page_bytes(block_tokens)) for kind, layers in layers_by_kind.items() for layer in layers)
+    return Paging((Group(kind=next(iter(layers_by_kind)), pages=tuple(pages), block_tokens=block_tokens),))
+
+
+def _equal_groups(deployment: Deployment, layers_by_kind: dict[Kind, list[int]], block_tokens: int) -> Iterator[Group]:
+    """Each kind's layers are dealt to groups of one size, and all pages get the size of the largest."""
+    page_bytes = max(kind.page_bytes(block_tokens) for kind in layers_by_kind)
     counts = [len(layers) for layers in layers_by_kind.values()]
     group_size = max(counts) if max(counts) < min(counts) * deployment.rules.group_padding_ratio else min(counts)
-    return Paging(
-        tuple(
-            Group(
+    for kind, layers in layers_by_kind.items():
+        groups = -(-len(layers) // group_size)
+        for first in range(groups):
+            yield Group(
                 kind=kind,
                 pages=tuple((layer, page_bytes) for layer in layers[first::groups]),
                 block_tokens=_stretched(deployment, block_tokens, page_bytes, kind),
-                state_blocks=_state_blocks(deployment, kind),
+                state_blocks=1 + deployment.caches_prefixes + _saves_checkpoints(deployment, kind),
             )
-            for kind, layers in layers_by_kind.items()
-            for groups in [-(-len(layers) // group_size)]
-            for first in range(groups)
-        )
-    )
 
 
 def _layers_by_kind(deployment: Deployment, ranks: int) -> dict[Kind, list[int]]:
@@ -183,7 +177,3 @@ def _stretched(deployment: Deployment, block_tokens: int, page_bytes: int, kind:
 
 def _saves_checkpoints(deployment: Deployment, kind: Kind) -> bool:
     return deployment.caches_prefixes and deployment.rules.checkpoints_delta_nets and kind.state is StateKind.DELTA_NET
-
-
-def _state_blocks(deployment: Deployment, kind: Kind) -> int:
-    return 1 + deployment.caches_prefixes + _saves_checkpoints(deployment, kind)

@@ -9,7 +9,8 @@ from modelsizer.plugin import Device, Hardware, Model, Parallelism, Part, Unknow
 from modelsizer_vllm.checkpoints import Quantize, choose_checkpoint
 from modelsizer_vllm.deployment import Deployment
 from modelsizer_vllm.flags import AUTO_LENGTH, Flags
-from modelsizer_vllm.startup import MARGINAL_BYTES, Placement, Slicing, StartUp, total_bytes
+from modelsizer_vllm.placement import Placement, Slicing, total_bytes
+from modelsizer_vllm.startup import MARGINAL_BYTES, StartUp, longest_context
 from modelsizer_vllm.versions import rules_for
 
 PLACED_TOKENS = 8192
@@ -99,20 +100,15 @@ class Planner:
         return start.spare_bytes(self.sequences) // MARGINAL_BYTES, -start.placement.layout.pipeline
 
     def _lengthened(self, start: StartUp) -> StartUp:
-        """With no context given: the longest that is not marginal, or a short one if none is."""
-        if self.pinned_tokens:
+        """With no context given, the longest that is not marginal. Told `auto`, vLLM itself leaves nothing to spare."""
+        limit = self.model.geometry.max_context
+        if self.pinned_tokens or limit is None:
             return start
-        placement, limit = start.placement, self.model.geometry.max_context
-        spare_bytes = 0 if self.flags.max_model_len == AUTO_LENGTH else MARGINAL_BYTES
-        longest = placement.longest_context(self.sequences, spare_bytes) or 0
-        if longest < start.context_tokens:
-            longest = min(placement.longest_context(self.sequences) or 0, start.context_tokens)
-        elif limit is None:
-            return start
-        if longest not in (limit, start.context_tokens):
-            longest -= longest % CHOSEN_TOKENS_MULTIPLE
-        is_usable = longest >= min(self.media_tokens + TEXT_BESIDE_MEDIA_TOKENS, start.context_tokens)
-        return StartUp(placement, longest) if is_usable else start
+        if self.flags.max_model_len == AUTO_LENGTH:
+            return StartUp(start.placement, longest_context(start.placement, self.sequences) or start.context_tokens)
+        tokens = longest_context(start.placement, self.sequences, MARGINAL_BYTES) or 0
+        rounded = tokens if tokens == limit else tokens - tokens % CHOSEN_TOKENS_MULTIPLE
+        return StartUp(start.placement, max(rounded, start.context_tokens))
 
     def _implied_flags(self) -> Flags:
         flags, workload = self.flags, self.workload

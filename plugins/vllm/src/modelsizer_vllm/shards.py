@@ -8,12 +8,11 @@ import attrs
 
 from modelsizer.plugin import Backend, Config, Parallelism, Part, Role, Split, TokenCache, Weight
 from modelsizer_vllm.deployment import Deployment
+from modelsizer_vllm.loaded import TABLES, is_quantized, padded_rows, round_up
 
-VOCABULARY_MULTIPLE = 64
 ROCM_PADDING = 0.03  # ROCm pads the rows of quantized weights; this share is fitted to posted logs
 # MXFP4 kernels pad each rank's experts to these multiples of the intermediate and of the hidden size.
 _MXFP4_MULTIPLES = {Backend.CUDA: (128, 256), Backend.ROCM: (256, 256)}
-_TABLES = (Role.EMBEDDING, Role.LAYER_EMBEDDING)
 
 
 @attrs.frozen(kw_only=True)
@@ -25,10 +24,6 @@ class Shard:
     """Of those, the decoder's layers."""
     read: int = 0
     """Those that decoding one token reads."""
-
-
-def round_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
 
 
 class Shards:
@@ -64,10 +59,10 @@ class Shards:
             return "every stage"
         if weight.layer is not None:
             return min(weight.layer, self._deployment.layers - 1)
-        return "tables" if weight.role in _TABLES else "head" if weight.role is Role.HEAD else "every stage"
+        return "head" if weight.role is Role.HEAD else "tables" if weight.role in TABLES else "every stage"
 
     def _bytes_on_a_rank(self, weight: Weight, size_bytes: int) -> int:
-        if self._deployment.first_card.backend is Backend.ROCM and size_bytes < 1.5 * weight.elements:
+        if self._deployment.first_card.backend is Backend.ROCM and is_quantized(weight, size_bytes):
             size_bytes += int(ROCM_PADDING * size_bytes)
         if weight.role is Role.LATENT_KV_UP:
             # Decoding multiplies by its two halves, which are kept beside it, unquantized.
@@ -83,8 +78,8 @@ class Shards:
         is_tower_copied = weight.part is not Part.TEXT and self._deployment.flags.mm_encoder_tp_mode == "data"
         if weight.split is Split.COPY or is_tower_copied or not weight.elements:
             return Fraction(1)
-        if weight.role in (*_TABLES, Role.HEAD):
-            return Fraction(round_up(weight.shape[0], VOCABULARY_MULTIPLE), weight.shape[0] * ranks)
+        if weight.role in TABLES:
+            return Fraction(padded_rows(weight), weight.shape[0] * ranks)
         if weight.part is not Part.TEXT or weight.split in (Split.OUTPUT, Split.INPUT):
             return Fraction(1, ranks)
         geometry = self._deployment.geometry

@@ -6,12 +6,10 @@ from functools import cached_property
 
 import attrs
 
-from modelsizer.plugin import Backend, Device, Parallelism
+from modelsizer.plugin import Backend, Device
 from modelsizer_vllm.deployment import GIB, Deployment
-from modelsizer_vllm.layouts import stage_layers
-from modelsizer_vllm.overheads import Overhead, Overheads
-from modelsizer_vllm.paging import Paging, page
-from modelsizer_vllm.shards import Shard, Shards
+from modelsizer_vllm.overheads import Overhead
+from modelsizer_vllm.placement import Placement, Stage, free_bytes, total_bytes
 
 Rows = tuple[tuple[str, int], ...]
 # From 0.34, what is left free for fragmentation: a floor, or a share of the profiling peak.
@@ -19,14 +17,6 @@ MARGIN_FLOOR_BYTES = {Backend.CUDA: GIB, Backend.ROCM: 3 * GIB}
 MARGIN_SHARE = 0.75
 MARGINAL_BYTES = GIB  # start-ups with equal flags differ by this much
 UNLIMITED_TOKENS = 1 << 24  # bounds the search for a model that states no limit
-
-
-@attrs.frozen(kw_only=True)
-class Stage:
-    layers: range
-    shard: Shard
-    offloaded_bytes: int
-    block_bytes: int
 
 
 @attrs.frozen(kw_only=True)
@@ -55,56 +45,6 @@ class Rank:
 
 def _sum(rows: Rows) -> int:
     return sum(size for _, size in rows)
-
-
-def total_bytes(device: Device) -> int:
-    return device.total_bytes or 0
-
-
-def free_bytes(device: Device) -> int:
-    return total_bytes(device) if device.free_bytes is None else device.free_bytes
-
-
-@attrs.frozen(eq=False)
-class Slicing:
-    """What follows from the tensor-parallel size alone, and is shared by every pipeline depth."""
-
-    shards: Shards
-    paging: Paging
-    overheads: Overheads
-
-    @classmethod
-    def of(cls, deployment: Deployment, layout: Parallelism) -> "Slicing":
-        return cls(Shards(deployment, layout), page(deployment, layout.tensor), Overheads(deployment, layout))
-
-
-@attrs.frozen(eq=False)
-class Placement:
-    deployment: Deployment
-    layout: Parallelism
-    devices: tuple[Device, ...]
-    """One for each rank."""
-    slicing: Slicing
-
-    @cached_property
-    def stages(self) -> list[Stage]:
-        stages = []
-        most_offloaded = int((self.deployment.flags.cpu_offload_gb or 0) * GIB)
-        for index, layers in enumerate(stage_layers(self.deployment.layers, self.layout.pipeline)):
-            shard = self.slicing.shards.of_stage(layers, is_first=index == 0, is_last=index == self.layout.pipeline - 1)
-            offloaded_bytes, block_bytes = min(most_offloaded, shard.in_layers), self.slicing.paging.block_bytes(layers)
-            stages.append(Stage(layers=layers, shard=shard, offloaded_bytes=offloaded_bytes, block_bytes=block_bytes))
-        return stages
-
-    def longest_context(self, sequences: int, spare_bytes: int = 0) -> int | None:
-        """The longest context at which this many requests fit at once, up to the model's limit."""
-        lengths = range(1, (self.deployment.geometry.max_context or UNLIMITED_TOKENS) + 1)
-        if StartUp(self, lengths[-1]).spare_bytes(sequences) >= spare_bytes:
-            return lengths[-1]
-        return (
-            bisect_left(lengths, True, key=lambda tokens: StartUp(self, tokens).spare_bytes(sequences) < spare_bytes)
-            or None
-        )
 
 
 @attrs.frozen(eq=False)
@@ -273,3 +213,13 @@ class StartUp:
             ("CUDA graphs", overhead.graphs * counts_graphs),
             ("libraries and communication" if self.placement.layout.ranks > 1 else "libraries", overhead.libraries),
         )
+
+
+def longest_context(placement: Placement, sequences: int, spare_bytes: int = 0) -> int | None:
+    """The longest context at which this many requests fit at once, up to the model's limit."""
+
+    def overflows(tokens: int) -> bool:
+        return StartUp(placement, tokens).spare_bytes(sequences) < spare_bytes
+
+    lengths = range(1, (placement.deployment.geometry.max_context or UNLIMITED_TOKENS) + 1)
+    return (bisect_left(lengths, True, key=overflows) or None) if overflows(lengths[-1]) else lengths[-1]

@@ -31,6 +31,7 @@ class Rules:
     group_padding_ratio: float = 1.0
     """Kinds of layer whose counts are within this ratio are padded to one group each."""
     pages_chunked_layers: bool = False
+    follows_calibrated_cache: bool = False
     schedules_ahead: bool = False
     """Windows leave room for every batch in flight, not only for one."""
     counts_tokens_by_concurrency: bool = False
@@ -45,7 +46,7 @@ class Rules:
 _CHANGES: dict[Version, dict[str, Any]] = {
     (0, 11, 0): {"charges_communicator_setup": False},
     (0, 12, 0): {"group_padding_ratio": 1.25},
-    (0, 14, 0): {"pages_chunked_layers": True},
+    (0, 14, 0): {"pages_chunked_layers": True, "follows_calibrated_cache": True},
     (0, 16, 0): {"group_padding_ratio": 1.5},
     (0, 17, 0): {"sampler_bytes_per_logit": 18, "charges_compilation": True},
     (0, 20, 0): {"utilization": 0.92, "charges_graphs": True, "needs_a_block_for_each_sequence": True},

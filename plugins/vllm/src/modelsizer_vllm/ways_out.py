@@ -10,8 +10,9 @@ from modelsizer_vllm.checkpoints import WORTHWHILE_SHARE
 from modelsizer_vllm.flags import Flags
 from modelsizer_vllm.layouts import CARDS_PER_NODE
 from modelsizer_vllm.paging import FP8_DTYPES, cache_dtype
+from modelsizer_vllm.placement import total_bytes
 from modelsizer_vllm.planner import CHOSEN_TOKENS_MULTIPLE, Planner
-from modelsizer_vllm.startup import StartUp, total_bytes
+from modelsizer_vllm.startup import StartUp, longest_context
 from modelsizer_vllm.wording import layout_text
 
 MAX_NODES = 32
@@ -34,7 +35,7 @@ def ways_out(planner: Planner, start: StartUp) -> Iterator[Alternative]:
     yield from _less_work(planner, start)
     for change in _settings(asked, start):
         yield from filter(None, [_on_these_cards(asked, change)])
-    more = Change(title="More GPUs", price="no fewer would do")
+    more = Change(title="More GPUs", price="the fewest that do, counting whole nodes beyond one")
     if planner.flags.tensor_parallel_size or planner.flags.pipeline_parallel_size:
         more = attrs.evolve(more, title="Another layout")
     yield from filter(None, [_on_the_fewest_cards(asked, more)])
@@ -45,7 +46,7 @@ def ways_out(planner: Planner, start: StartUp) -> Iterator[Alternative]:
 def _less_work(planner: Planner, start: StartUp) -> Iterator[Alternative]:
     if start.lacks_free_memory:
         return
-    longest = start.placement.longest_context(planner.sequences) or 0
+    longest = longest_context(start.placement, planner.sequences) or 0
     tokens = longest - longest % CHOSEN_TOKENS_MULTIPLE
     if planner.media_tokens < tokens < start.context_tokens:
         option = ("--", "--max-model-len") if planner.flags.max_model_len else ("--context",)

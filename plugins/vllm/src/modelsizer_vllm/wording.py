@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 from modelsizer.plugin import Parallelism, format_bytes
 from modelsizer_vllm.command import settled_flags
+from modelsizer_vllm.deployment import Deployment
 from modelsizer_vllm.layouts import CARDS_PER_NODE
 from modelsizer_vllm.paging import cache_dtype
+from modelsizer_vllm.placement import free_bytes, total_bytes
 from modelsizer_vllm.planner import Planner
-from modelsizer_vllm.startup import MARGINAL_BYTES, StartUp, free_bytes, total_bytes
+from modelsizer_vllm.startup import MARGINAL_BYTES, StartUp
 from modelsizer_vllm.versions import version_text
 
 
@@ -44,7 +46,11 @@ def _fitting(planner: Planner, start: StartUp) -> str:
         return "The weights and a full batch fit, and this model keeps no cache."
     requests = counted(start.requests_at(start.context_tokens), "request")
     asked = f", of the {planner.sequences:,} asked for" if planner.sequences > 1 else ""
-    return f"The cache holds {requests} of {start.context_tokens:,} tokens at once{asked}."
+    holds = f"The cache holds {requests} of {start.context_tokens:,} tokens at once{asked}."
+    is_chosen = planner.placed_tokens < start.context_tokens < (start.deployment.geometry.max_context or 0)
+    if is_chosen and not planner.pinned_tokens and not planner.flags.max_model_len:
+        return f"{holds} That is the longest context with {MARGINAL_BYTES >> 30} GiB to spare."
+    return holds
 
 
 def _not_fitting(planner: Planner, start: StartUp, lacking: str) -> str:
@@ -66,6 +72,16 @@ def _not_fitting(planner: Planner, start: StartUp, lacking: str) -> str:
     return f"vLLM would refuse to start, with no room for one whole request. For {requests} it is {short}."
 
 
+def about_quant(deployment: Deployment) -> str | None:
+    served = deployment.served
+    if served.is_elsewhere:
+        return "vLLM cannot make this quant, so put such a checkpoint in place of PATH/TO."
+    wide_bytes = sum(tensor.bytes for tensor in served.checkpoint.tensors if tensor.dtype == "F32")
+    if deployment.float_bytes == 2 and wide_bytes > served.checkpoint.bytes // 4:
+        return "That is with 32-bit tensors, which vLLM halves as it loads them."
+    return None
+
+
 def details(planner: Planner, start: StartUp) -> Iterator[tuple[str, str]]:
     deployment = start.deployment
     if planner.media_tokens:
@@ -77,7 +93,7 @@ def details(planner: Planner, start: StartUp) -> Iterator[tuple[str, str]]:
         dtype = cache_dtype(deployment).replace("auto", f"{8 * deployment.float_bytes}-bit")
         yield (
             "Cache",
-            f"{dtype}; vLLM will log {start.logged_tokens:,} tokens and concurrency {start.concurrency:,.2f}x",
+            f"{dtype}; in vLLM's log, about {start.logged_tokens:,} tokens and {start.concurrency:,.2f}x",
         )
     tokens, sequences = deployment.batch(start.context_tokens)
     batch = f"{tokens:,} tokens and {counted(settled_flags(start).max_num_seqs or sequences, 'sequence')}"
