@@ -63,7 +63,8 @@ class Loader:
         return predict_checkpoint(self.registry, model, scheme)
 
     def describer(self, model: Model) -> Describer:
-        return Describer(self.registry, model.origin if self.options.get("trust_remote_code") else None)
+        trusted = attrs.evolve(model.origin, offline=self.options.get("offline", False))
+        return Describer(self.registry, trusted if self.options.get("trust_remote_code") else None)
 
     def _described(self, model: Model) -> Model:
         description = Description(unknown=model.unknown)

@@ -31,6 +31,8 @@ class Origin:
     """The `:VARIANT` that the argument named."""
     projector: str | None = None
     """The file that holds the towers, where the source says so and file names do not."""
+    offline: bool = False
+    """Set on a trusted origin if the user forbade the network."""
 
 
 @attrs.frozen(kw_only=True, eq=False)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -111,8 +112,10 @@ def _own_classes(config: Config, origin: Origin) -> tuple[PreTrainedConfig, Any]
     named = [reference for reference in references if reference.endswith(f".{name}")]
     usual = [auto_map.text(key) for key in _AUTO_CLASSES if key in auto_map]
 
+    place = str(Path(origin.folder, origin.subfolder or "")) if origin.folder else origin.repo_id or ""
+
     def load(reference: str) -> Any:
-        return get_class_from_dynamic_module(reference, origin.folder or origin.repo_id or "", revision=origin.revision)
+        return get_class_from_dynamic_module(reference, place, revision=origin.revision)
 
     settings = _settings(config, load(auto_map.text("AutoConfig")))
     return settings, load([*named, *usual][0]) if named or usual else _library_class(config, settings)

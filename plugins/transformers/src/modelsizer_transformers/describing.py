@@ -41,7 +41,7 @@ def _attempt(failure: str, trusted: Origin | None) -> Iterator[None]:
         logging.disable(logging.CRITICAL)
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         stack.enter_context(redirect_stdout(io.StringIO()))
-        if trusted is None:  # a config can name a backbone or a kernel on the Hub
+        if trusted is None or trusted.offline:  # a config can name a backbone or a kernel on the Hub
             stack.callback(setattr, hub, "HF_HUB_OFFLINE", hub.HF_HUB_OFFLINE)
             hub.HF_HUB_OFFLINE = True
         try:

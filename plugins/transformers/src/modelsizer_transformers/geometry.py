@@ -48,7 +48,8 @@ def _limit(text: PreTrainedConfig) -> int | None:
 
 
 def _kv_heads(text: PreTrainedConfig, query_heads: int | None) -> int | None:
-    if getattr(text, "multi_query", False) and not getattr(text, "new_decoder_architecture", False):
+    is_multi_query = getattr(text, "multi_query", False) and not getattr(text, "new_decoder_architecture", False)
+    if is_multi_query or _size(text, "kv_lora_rank"):
         return 1
     return _size(text, "num_key_value_heads", "num_kv_heads") or query_heads
 
