@@ -33,6 +33,8 @@ class Origin:
     """The file that holds the towers, where the source says so and file names do not."""
     offline: bool = False
     """Set on a trusted origin if the user forbade the network."""
+    is_description_enough: bool = False
+    """A format that describes its own model may then leave the tensors unread and unchecked."""
 
 
 @attrs.frozen(kw_only=True, eq=False)

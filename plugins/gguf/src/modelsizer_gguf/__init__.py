@@ -1,4 +1,4 @@
-"""GGUF files, real or predicted. Every command asks each format, so the hooks import their work only when it comes."""
+"""GGUF files, real or predicted. Each hook imports its own work, since few commands need them all."""
 
 from modelsizer.plugin import Architecture, Caches, Checkpoint, Config, Files, Model, Scheme, hookimpl
 from modelsizer_gguf.quants import find_quant
@@ -6,9 +6,6 @@ from modelsizer_gguf.quants import find_quant
 
 @hookimpl
 def read_checkpoint(files: Files) -> Checkpoint | None:
-    named = files.origin.file
-    if not (named or any(name.lower().endswith(".gguf") for name in files.names)):
-        return None
     from modelsizer_gguf.reading import read
 
     return read(files)

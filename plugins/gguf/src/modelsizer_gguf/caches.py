@@ -106,9 +106,8 @@ def _engine_spans(keys: Keys, window: Window | None) -> list[Span]:
 
 
 def _attention(keys: Keys, rule: Rule, spans: list[Span]) -> list[TokenCache]:
-    if rule.recurrence is None and "attention.head_count" not in keys.own:
+    if (rule.recurrence is None or any(keys.kv_heads)) and not keys.most("attention.head_count"):
         raise UnknownError(f"{keys.header.file}: its header has no attention.head_count. Convert the model again.")
-    cached = rule.cached_layers or keys.layers - keys.own.count("attention.shared_kv_layers", 0)
     is_beside = rule.recurrence is Recurrence.SSM_BESIDE_ATTENTION
     return [
         TokenCache(
@@ -119,7 +118,7 @@ def _attention(keys: Keys, rule: Rule, spans: list[Span]) -> list[TokenCache]:
             span=span,
         )
         for layer, (heads, span, recurs) in enumerate(zip(keys.kv_heads, spans, _recurs(keys, rule), strict=True))
-        if heads and layer < cached and (is_beside or not recurs)
+        if heads and layer < keys.cached_layers and (is_beside or not recurs)
     ]
 
 

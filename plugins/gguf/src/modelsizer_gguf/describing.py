@@ -1,7 +1,5 @@
 """The weights and geometry of the model that a header describes."""
 
-from collections.abc import Iterable
-
 from modelsizer.plugin import Architecture, Gap, Geometry, Part, Role, StoredTensor, Tower, Weight
 from modelsizer_gguf.keys import Keys
 from modelsizer_gguf.names import NAMES_BY_ROLE, split_name
@@ -9,6 +7,8 @@ from modelsizer_gguf.names import NAMES_BY_ROLE, split_name
 _ROLES_BY_NAME = {name: role for role, name in NAMES_BY_ROLE.items()}
 # Buffers in transformers, so that a header and a config give one total.
 _BUFFERS = ("exp_probs_b", "layer_output_scale")
+# A layer that shares another's cache still stores these.
+_CACHE_MAKERS = ("attn_k", "attn_v", "attn_k_norm")
 
 
 def describe(keys: Keys) -> Architecture:
@@ -24,7 +24,7 @@ def _weight(keys: Keys, tensor: StoredTensor, layers: int | None) -> Weight:
     part = _tower_part(keys, tensor.name) or Part.TEXT
     if layer is not None and layers is not None and layer >= layers:
         part = Part.DRAFT
-    elif stem in _BUFFERS:
+    elif stem in _BUFFERS or (stem in _CACHE_MAKERS and layers and (layer or 0) >= keys.cached_layers):
         part = Part.UNUSED
     if role.is_routed_expert and len(tensor.shape) > 1:
         copies = tensor.shape[0]
@@ -44,7 +44,7 @@ def _tower_part(keys: Keys, name: str) -> Part | None:
 
 def _geometry(keys: Keys, layers: int | None) -> Geometry:
     own, shapes = keys.own, {tensor.name: tensor.shape for tensor in keys.tensors}
-    query_heads = _usual(keys.query_heads) if layers else None
+    query_heads = keys.most("attention.head_count")
     has_width = "attention.key_length" in own or (query_heads and "embedding_length" in own)
     embedding = shapes.get("token_embd.weight")
     return Geometry(
@@ -54,18 +54,13 @@ def _geometry(keys: Keys, layers: int | None) -> Geometry:
         vocabulary=embedding[0] if embedding else own.optional_size("vocab_size"),
         tied="output.weight" not in shapes if embedding else None,
         query_heads=query_heads,
-        kv_heads=_usual(keys.kv_heads) if layers else None,
-        head_dim=keys.head_dim("key") if has_width else None,
+        kv_heads=keys.most("attention.head_count_kv") or query_heads,
+        head_dim=own.optional_size("attention.key_length_mla") or (keys.head_dim("key") if has_width else None),
         rope_dim=own.optional_size("rope.dimension_count"),
         experts=own.optional_size("expert_count"),
         experts_per_token=own.optional_size("expert_used_count"),
         vision=_tower(keys) if "vision.block_count" in own else None,
     )
-
-
-def _usual(heads: Iterable[int]) -> int | None:
-    """Where layers differ, the most, so that a launcher that multiplies by it errs high."""
-    return max(heads, default=0) or None
 
 
 def _tower(keys: Keys) -> Tower:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from modelsizer.plugin import Config, StoredTensor
+from modelsizer_gguf.architectures import RULES, Rule
 
 
 def header_config(metadata: Mapping[str, Any], tensors: tuple[StoredTensor, ...], file: str) -> Config:
@@ -35,6 +36,12 @@ class Keys:
         return self.blocks - drafts
 
     @property
+    def cached_layers(self) -> int:
+        """Later layers use the keys and values of these."""
+        fixed = RULES.get(self.architecture, Rule()).cached_layers
+        return fixed or self.layers - self.own.count("attention.shared_kv_layers", 0)
+
+    @property
     def query_heads(self) -> tuple[int, ...]:
         return self.own.per_layer("attention.head_count", self.layers, 0)
 
@@ -51,8 +58,13 @@ class Keys:
             return self.own.size(f"{name}_swa")
         if name in self.own:
             return self.own.size(name)
-        heads = next(filter(None, self.query_heads), None) or self.own.size("attention.head_count")
-        return self.own.size("embedding_length") // heads
+        return self.own.size("embedding_length") // (self.most("attention.head_count") or 1)
+
+    def most(self, key: str) -> int | None:
+        """A size, or the largest of a list with one for each layer."""
+        if isinstance(self.own.get(key), tuple):
+            return max(self.own.counts(key), default=0) or None
+        return self.own.optional_size(key)
 
     def flags(self, key: str) -> tuple[bool, ...] | None:
         """A list with a truth value for each layer, if the key holds one."""

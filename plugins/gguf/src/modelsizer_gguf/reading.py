@@ -1,8 +1,8 @@
 """From the files of a source to one `Checkpoint`."""
 
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any
+
+import attrs
 
 from modelsizer.plugin import Checkpoint, DamagedFileError, Files, StoredTensor
 from modelsizer_gguf.caches import with_engine_caches
@@ -15,37 +15,53 @@ from modelsizer_gguf.quants import name_of_file_type
 
 
 def read(files: Files) -> Checkpoint | None:
-    named, offers = files.origin.file, Offers(files.names)
-    if not (_is_gguf(files, named) if named else offers.all):
+    origin, offers = files.origin, Offers(files.names)
+    if not (_is_gguf(files, origin.file) if origin.file else offers.all):
         return None
-    chosen, warnings = (offer_of(named), ()) if named else offers.choose(files.origin)
-    choice_warnings = warnings
-    header, tensors = _read_parts(files, chosen)
-    projector = offer_of(files.origin.projector) if files.origin.projector else offers.projector_for(chosen)
-    projector_bytes = None
-    try:
-        projector_bytes = sum(tensor.bytes for tensor in _read_parts(files, projector)[1]) if projector else None
-    except DamagedFileError as error:
-        warnings += (f"The projector is left out. {error}",)
-    used = {*chosen.parts, *(projector.parts if projector and projector_bytes else ())}
-    variant = chosen.tag or name_of_file_type(header.keys.get("general.file_type"))
+    chosen, choice_warnings = (offer_of(origin.file), ()) if origin.file else offers.choose(origin)
+    if origin.is_description_enough:
+        return _checkpoint(chosen, Header(files.open(chosen.parts[0])), ())
+    checkpoint = _checkpoint(chosen, *_read_parts(files, chosen))
+    projector = offer_of(origin.projector) if origin.projector else offers.projector_for(chosen)
+    if projector:
+        checkpoint = _with_projector(checkpoint, files, projector)
+    if origin.file:
+        return checkpoint
+    used = {*chosen.parts, checkpoint.projector_file}
+    variants = {offer: offers.variant(offer) for offer in offers.quants_of(chosen)}
+    return attrs.evolve(
+        checkpoint,
+        ignored_files=tuple(name for name in files.names if is_gguf_name(name) and name not in used),
+        variant=variants[chosen] if len(offers.all) > 1 else checkpoint.variant,
+        variants=tuple(variants.values()),
+        choice_warnings=choice_warnings,
+        warnings=choice_warnings + checkpoint.warnings,
+    )
+
+
+def _checkpoint(offer: Offer, header: Header, tensors: tuple[StoredTensor, ...]) -> Checkpoint:
     config = header_config(header.keys, tensors, header.file.label)
     checkpoint = Checkpoint(
         format="gguf",
         tensors=tensors,
-        files=chosen.parts,
-        ignored_files=() if named else tuple(name for name in files.names if is_gguf_name(name) and name not in used),
+        files=offer.parts,
         metadata=header.keys,
-        variant=variant if named or len(offers.all) == 1 else offers.variant(chosen),
-        variants=() if named else tuple(map(offers.variant, offers.quants_of(chosen))),
-        projector_bytes=projector_bytes,
-        projector_file=projector.parts[0] if projector and projector_bytes else None,
-        choice_warnings=choice_warnings,
-        verify=_library_tensor_names,
+        variant=offer.tag or name_of_file_type(header.keys.get("general.file_type")),
         config=config,
-        warnings=warnings + _type_warnings(tensors),
+        verify=_library_tensor_names,
+        warnings=_type_warnings(tensors),
     )
     return with_engine_caches(checkpoint, Keys(config))
+
+
+def _with_projector(checkpoint: Checkpoint, files: Files, projector: Offer) -> Checkpoint:
+    """The text model runs without its projector, so a damaged one costs a warning."""
+    try:
+        _, tensors = _read_parts(files, projector)
+    except DamagedFileError as error:
+        return attrs.evolve(checkpoint, warnings=(*checkpoint.warnings, f"The projector is left out. {error}"))
+    projector_bytes = sum(tensor.bytes for tensor in tensors)
+    return attrs.evolve(checkpoint, projector_bytes=projector_bytes, projector_file=projector.parts[0])
 
 
 def _library_tensor_names(path: str) -> list[str]:
@@ -78,7 +94,7 @@ def _read_parts(files: Files, offer: Offer) -> tuple[Header, tuple[StoredTensor,
 
 def _check_place(header: Header, index: int, count: int) -> None:
     """Parts find each other by name, so a part under another name must not pass for the whole."""
-    keys: Mapping[str, Any] = header.keys
+    keys = header.keys
     stated_index, stated_count = keys.get("split.no", index), keys.get("split.count", count)
     if type(stated_index) is not int or type(stated_count) is not int:
         raise damaged(header.file, "its split.no or split.count is not a whole number")

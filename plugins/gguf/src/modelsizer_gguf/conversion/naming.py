@@ -68,7 +68,7 @@ _WITHOUT_SUFFIX = ("ssm_a", "ssm_d")
 def gguf_stem(weight: Weight, renamed: Mapping[str, str]) -> str:
     """Its name without layer and suffix. One that nothing here names keeps the end of its own."""
     path = weight.name.removesuffix(".weight").removesuffix(".bias").split(".")
-    usual = _OUTSIDE_LAYERS if weight.layer is None and weight.part is Part.TEXT else _IN_LAYER
+    usual = _OUTSIDE_LAYERS if weight.layer is None and weight.part is not Part.DRAFT else _IN_LAYER
     for ending in ".".join(path[-2:]), path[-1]:
         if stem := renamed.get(ending) or usual.get(ending):
             return stem

@@ -19,7 +19,7 @@ class Converter:
     def __init__(self, architecture: Architecture, recipe: Recipe, text: Config, *, has_mxfp4: bool) -> None:
         self._recipe, self._text, self._has_mxfp4 = recipe, text, has_mxfp4
         self._geometry = architecture.geometry
-        parts = (Part.TEXT, Part.DRAFT) if recipe.keeps_draft else (Part.TEXT,)
+        parts = (Part.TEXT, Part.UNUSED, Part.DRAFT) if recipe.keeps_draft else (Part.TEXT, Part.UNUSED)
         self._weights = [weight for weight in architecture.weights if weight.part in parts]
         drafts = {weight.layer for weight in self._weights if weight.part is Part.DRAFT and weight.layer is not None}
         self._draft_layers = sorted(drafts)
