@@ -22,7 +22,7 @@ class Shelf:
     def quantize(self, model: Model, scheme: Scheme) -> Checkpoint:
         """The real files of that quant if the model's source has them, else a prediction."""
         if (model, scheme) not in self._checkpoints:
-            self._checkpoints[model, scheme] = self._stored(model, scheme) or self._loader.quantize(model, scheme)
+            self._checkpoints[model, scheme] = self._stored(model, scheme) or self._predicted(model, scheme)
         return self._checkpoints[model, scheme]
 
     def fetch(self, model: Model, variants: Iterable[str]) -> None:
@@ -32,6 +32,11 @@ class Shelf:
         if missing := [variant for variant in variants if (model, variant) not in self._variants]:
             for variant, checkpoint in zip(missing, self._loader.read_variants(model, missing), strict=True):
                 self._variants[model, variant] = checkpoint
+
+    def _predicted(self, model: Model, scheme: Scheme) -> Checkpoint:
+        """A prediction tells the usual name of an alias, and under that name there may be real files after all."""
+        predicted = self._loader.quantize(model, scheme)
+        return self._stored(model, Scheme(name=predicted.variant, format=predicted.format)) or predicted
 
     def _stored(self, model: Model, scheme: Scheme) -> Checkpoint | None:
         own = model.checkpoint

@@ -9,6 +9,7 @@ from modelsizer.dtypes import cache_dtype
 from modelsizer.errors import UnknownError, UsageError
 from modelsizer.loading import Loader
 from modelsizer.options import SourceOptions
+from modelsizer.planning.shelf import Shelf
 from modelsizer.sizing.cache import CacheSize, LayerGroup, group_layers, size_cache
 from modelsizer.sizing.media import MediaCost, cost_media
 from modelsizer.sizing.parameters import Parameters, count_parameters
@@ -78,6 +79,7 @@ def size(
     loaded = loader.load(model)
     limit = loaded.geometry.max_context
     unknown = [*loaded.unknown, *(gap.reason for gap in (loaded.architecture.gaps if loaded.architecture else ()))]
+    outdated = loaded.checkpoint.choice_warnings if loaded.checkpoint and quant else ()
     warnings = list(loaded.warnings)
 
     media = cost_media(loader.registry, loaded, image_size, images, frames, max_pixels)
@@ -119,12 +121,12 @@ def size(
         geometry=loaded.geometry,
         layers=group_layers(loaded.caches or (), loaded.geometry.layers),
         unknown=tuple(dict.fromkeys(unknown)),
-        warnings=tuple(dict.fromkeys(warnings)),
+        warnings=tuple(dict.fromkeys(text for text in warnings if text not in outdated)),
     )
 
 
 def _weights(loader: Loader, model: Model, scheme: Scheme) -> tuple[WeightSize, tuple[str, ...]]:
-    checkpoint = model.checkpoint if model.checkpoint and scheme.name is None else loader.quantize(model, scheme)
+    checkpoint = model.checkpoint if model.checkpoint and scheme.name is None else Shelf(loader).quantize(model, scheme)
     return weigh(checkpoint, model.architecture), checkpoint.warnings
 
 
