@@ -106,19 +106,16 @@ def _engine_spans(keys: Keys, window: Window | None) -> list[Span]:
 
 
 def _attention(keys: Keys, rule: Rule, spans: list[Span]) -> list[TokenCache]:
-    if (rule.recurrence is None or any(keys.kv_heads)) and not keys.most("attention.head_count"):
+    if rule.recurrence and not any(keys.kv_heads):
+        return []
+    if not keys.most("attention.head_count"):
         raise UnknownError(f"{keys.header.file}: its header has no attention.head_count. Convert the model again.")
-    is_beside = rule.recurrence is Recurrence.SSM_BESIDE_ATTENTION
+    dims = {span: [keys.head_dim(side, slides=span != _FULL) for side in ("key", "value")] for span in set(spans)}
+    cached, is_beside = keys.cached_layers, rule.recurrence is Recurrence.SSM_BESIDE_ATTENTION
     return [
-        TokenCache(
-            layer=layer,
-            heads=heads,
-            key_dim=keys.head_dim("key", slides=span != _FULL),
-            value_dim=keys.head_dim("value", slides=span != _FULL),
-            span=span,
-        )
+        TokenCache(layer=layer, heads=heads, key_dim=dims[span][0], value_dim=dims[span][1], span=span)
         for layer, (heads, span, recurs) in enumerate(zip(keys.kv_heads, spans, _recurs(keys, rule), strict=True))
-        if heads and layer < keys.cached_layers and (is_beside or not recurs)
+        if heads and layer < cached and (is_beside or not recurs)
     ]
 
 
