@@ -70,6 +70,16 @@ def test_deepseek_v4_keeps_a_window_and_a_compressed_history(size):
     assert answer.cache.indexer_bytes == 2 * 128 * 21 * CONTEXT // 4
 
 
+def test_a_dspark_drafter_replaces_the_next_token_layer(size):
+    width, vocabulary, rank = 4096, 129280, 256
+    one, two = (size("deepseek_v4", num_hidden_layers=count, **V4_FLASH).parameters.total for count in (1, 2))
+    layer = two - one + 256  # a layer with a window alone, and its router's bias
+    entry = 3 * width * width + width
+    way_out = 4 * 4 * width + 4 + 1 + width + 2 * vocabulary * rank + width + rank
+    drafter = {"dspark_target_layer_ids": [40, 41, 42], "dspark_markov_rank": rank}
+    assert size("deepseek_v4", **V4_FLASH, **drafter).parameters.draft == entry + 3 * layer + way_out
+
+
 def test_tokens_that_wait_to_be_compressed_are_an_estimated_state(size):
     cache = size("deepseek_v4", num_hidden_layers=1, compress_ratios=[128]).cache
     assert (cache.state_elements, cache.state_basis) == (128 * 2 * 512, Basis.ESTIMATED)

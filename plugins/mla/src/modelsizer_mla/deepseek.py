@@ -42,6 +42,7 @@ def deepseek_v2(config: Config, model: Module) -> None:
     num_experts_per_tok=8,
 )
 def deepseek_v3(config: Config, model: Module) -> None:
+    blocks.warn_if_changed(model, config, index_topk=None)  # V3.2 is sometimes relabelled to load as V3
     config = with_usual_keys(config, model)
     for layer in blocks.decoder(model, config) + blocks.draft_layers(model, config, own_tables=True):
         latent_layer(layer, config, sparse=layer.index >= config.count("first_k_dense_replace"))

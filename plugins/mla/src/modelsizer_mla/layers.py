@@ -7,6 +7,7 @@ def latent_layer(
     layer: Module, config: Config, *, sparse: bool, indexed: bool = False, mlp_bias: bool = False, stacked: bool = False
 ) -> None:
     """Latent attention, with an indexer if `indexed`, then experts if `sparse` or else one MLP."""
+    blocks.warn_if_changed(layer, config, sliding_window=None)
     layer.norm("input_layernorm", "post_attention_layernorm")
     blocks.latent_attention(layer / "self_attn", config)
     if indexed:
