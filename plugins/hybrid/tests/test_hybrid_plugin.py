@@ -127,6 +127,7 @@ def test_weights_have_the_names_of_the_checkpoint(family, name, layer, role, spl
     ("model_type", "key", "value"),
     [
         ("mamba", "expand", -1),
+        ("mamba", "expand", 1e308),
         ("mamba", "time_step_rank", "some"),
         ("mamba2", "num_heads", 100),
         ("jamba", "attn_layer_offset", 8),

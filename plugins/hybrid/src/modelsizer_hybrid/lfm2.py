@@ -1,7 +1,7 @@
 """LFM2: gated short convolutions, with attention in a few layers."""
 
 from modelsizer.plugin import Config, Heads, Module, Role, StateKind, blocks, family
-from modelsizer_hybrid.recurrence import keep_state, recurrent_layers, short_convolution
+from modelsizer_hybrid.recurrence import keep_state, recurrent_layers, scaled_width, short_convolution
 
 _MLP_NAMES = ("w1", "w3", "w2")
 _SHARED = {
@@ -15,7 +15,14 @@ _SHARED = {
 }
 
 
-@family(**_SHARED, hidden_size=2560, intermediate_size=12288, block_auto_adjust_ff_dim=True, block_multiple_of=256)
+@family(
+    **_SHARED,
+    hidden_size=2560,
+    intermediate_size=12288,
+    block_auto_adjust_ff_dim=True,
+    block_ffn_dim_multiplier=1,
+    block_multiple_of=256,
+)
 def lfm2(config: Config, model: Module) -> None:
     width = _mlp_width(config.with_overrides(intermediate_size="block_ff_dim"))
     for layer in _layers(model, config):
@@ -72,7 +79,5 @@ def _mlp_width(config: Config) -> int:
     width = 2 * width // 3
     if config.values.get("block_ffn_dim_multiplier", 1) is None:
         return width
-    scaled, multiple = int(width * config.number("block_ffn_dim_multiplier", 1)), config.size("block_multiple_of")
-    if scaled < 1:
-        raise config.error("block_ffn_dim_multiplier", "must leave the MLP a positive width")
-    return -(-scaled // multiple) * multiple
+    multiple = config.size("block_multiple_of")
+    return -(-scaled_width(config, "block_ffn_dim_multiplier", width) // multiple) * multiple

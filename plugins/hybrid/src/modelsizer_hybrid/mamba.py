@@ -38,6 +38,7 @@ def mamba(config: Config, model: Module) -> None:
     mamba_n_groups=8,
 )
 def mamba2(config: Config, model: Module) -> None:
+    blocks.warn_if_changed(model, config, rms_norm=True)
     config = config.with_overrides(**_KEYS)
     for layer in backbone(model, config):
         mamba2_mixer(layer / "mixer", config, expanded_width(config))

@@ -35,6 +35,7 @@ def nemotron_h(config: Config, model: Module) -> None:
     blocks.warn_if_changed(
         model, config, tie_word_embeddings=False, attention_bias=False, sliding_window=None, n_shared_experts=1
     )
+    blocks.warn_if_changed(model, config, mamba_proj_bias=config.flag("use_bias"))
     config = _with_usual_keys(config)
     mixers = blocks.listed_kinds(config, "layers_block_type", _MIXERS)
     config = config.with_values(num_hidden_layers=len(mixers), tie_word_embeddings=False, partial_rotary_factor=0)

@@ -39,8 +39,8 @@ def qwen3_next(config: Config, model: Module) -> None:
     config = config.with_aliases(mtp_num_hidden_layers="num_nextn_predict_layers")
     if "mtp_num_hidden_layers" not in config:
         model.warn(
-            f"{config.file} does not say whether a draft layer is stored. One is assumed, as in Qwen3-Next; "
-            "Qwen3-Coder-Next has none."
+            f"{config.file} does not say whether a draft layer is stored: Qwen3-Next has one, Qwen3-Coder-Next none. "
+            "Unless the weight files tell, one is assumed."
         )
     dense, step = set(config.counts("mlp_only_layers")), config.size("decoder_sparse_step")
     for layer in _layers(model, config, fused=True):
@@ -60,13 +60,14 @@ def qwen3_5_text(config: Config, model: Module) -> None:
 
 @family(**_SPARSE, vocab_size=248320, num_hidden_layers=40, num_experts=256, num_experts_per_tok=8)
 def qwen3_5_moe_text(config: Config, model: Module) -> None:
+    blocks.warn_if_changed(model, config, mlp_only_layers=[], decoder_sparse_step=1)
     for layer in _layers(model, config):
         sparse_block(layer / "mlp", config, stacked=layer.part is Part.TEXT)
 
 
 def gated_attention(at: Module, config: Config) -> None:
     """The query projection is twice as wide, to give each head an output gate."""
-    blocks.warn_if_changed(at, config, attn_output_gate=True)
+    blocks.warn_if_changed(at, config, attn_output_gate=True, use_sliding_window=False)
     heads, bias = Heads.from_config(config), config.flag("attention_bias")
     at.linear("q_proj", 2 * heads.query_width, at.width, Role.QUERY, bias=bias)
     at.linear("k_proj", heads.key_width, at.width, Role.KEY, bias=bias)

@@ -1,9 +1,10 @@
-"""What every kind of recurrent layer has in common."""
+"""What the families with recurrent layers have in common."""
 
 from collections.abc import Callable
 
 from modelsizer.plugin import Config, Module, Split, StateCache, StateKind, blocks
 
+_MAX_WIDTH = 1 << 40  # as for any size in a config
 # transformers' names for the layers of a hybrid, present and past.
 _IS_RECURRENT = {
     "linear_attention": True,
@@ -20,6 +21,13 @@ _IS_RECURRENT = {
 def recurrent_layers(config: Config, usual: Callable[[int], bool]) -> list[bool]:
     """Whether each layer is recurrent: by `layer_types`, else by `usual(index)`."""
     return blocks.layer_kinds(config, "layer_types", _IS_RECURRENT, usual)
+
+
+def scaled_width(config: Config, key: str, width: int) -> int:
+    """`width` times the factor under `key`, rounded down."""
+    if not 1 <= width * config.number(key) <= _MAX_WIDTH:
+        raise config.error(key, f"must scale a width of {width:,} to one from 1 to {_MAX_WIDTH:,}")
+    return int(width * config.number(key))
 
 
 def short_convolution(at: Module, name: str, channels: int, kernel: int, *, bias: bool = False) -> int:

@@ -3,15 +3,12 @@
 import math
 
 from modelsizer.plugin import Config, Module, Role, Split, StateKind
-from modelsizer_hybrid.recurrence import keep_state, short_convolution
+from modelsizer_hybrid.recurrence import keep_state, scaled_width, short_convolution
 
 
 def expanded_width(config: Config) -> int:
     """The usual width inside a mixer: a multiple of the hidden size."""
-    width = int(config.number("mamba_expand") * config.size("hidden_size"))
-    if width < 1:
-        raise config.error("mamba_expand", "must be positive")
-    return width
+    return scaled_width(config, "mamba_expand", config.size("hidden_size"))
 
 
 def mamba_mixer(at: Module, config: Config, width: int, *, inner_norms: bool = False) -> None:
