@@ -1,14 +1,6 @@
 """The pieces that families share. Each adds its weights, and any cache it keeps, to the module that it is given."""
 
-from modelsizer.blocks.attention import (
-    all_but_every,
-    attend,
-    attention,
-    projection_norms,
-    rope_layers,
-    spans,
-    switched_window,
-)
+from modelsizer.blocks.attention import attend, attention, projection_norms
 from modelsizer.blocks.decoder import context_limit, decoder, outline
 from modelsizer.blocks.draft import draft_layers, draft_stack
 from modelsizer.blocks.feed_forward import experts, mlp, routing, shared_expert, stacked_experts
@@ -20,6 +12,7 @@ from modelsizer.blocks.pattern import layer_kinds, listed_kinds
 from modelsizer.blocks.streams import hyper_connections, stream_mixer
 from modelsizer.blocks.tasks import CLASSIFIERS, classifier, language_head, task
 from modelsizer.blocks.tower import projector, tower_attention, vision_tower
+from modelsizer.blocks.windows import all_but_every, rope_layers, spans, switched_window
 from modelsizer.blocks.wrapper import text_config
 
 __all__ = [

@@ -67,6 +67,9 @@ class _VisualFamily(Family):
         return self._count(config.with_defaults(**self.defaults), processor, media)
 
 
-def family(**defaults: Any) -> Callable[[Build], Family]:
-    """Decorate `def name(config, model)`, giving the values of the keys that a config may leave out."""
-    return lambda build: Family(build, defaults)
+def family(like: Family | None = None, /, **defaults: Any) -> Callable[[Build], Family]:
+    """Decorate `def name(config, model)`, giving the values of the keys that a config may leave out.
+
+    They are laid over those of the family `like`, if there is one.
+    """
+    return lambda build: Family(build, {**like.defaults, **defaults} if like else defaults)

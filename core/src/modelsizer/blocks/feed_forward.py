@@ -31,11 +31,10 @@ def experts(
     bias: bool = False,
     fused: bool = False,
     router: str | None = "gate",
-    router_bias: bool = False,
 ) -> None:
     """A router and `count` MLPs. A `name` without `*` means that the checkpoint stacks them in one tensor each."""
     if router is not None:
-        at.linear(router, count, at.width, Role.ROUTER, bias=router_bias)
+        at.linear(router, count, at.width, Role.ROUTER)
     _projections((at / name).repeated(count, min(per_token, count)), width, names, bias, fused, "expert_")
     at.geometry(experts=count, experts_per_token=per_token)
 
