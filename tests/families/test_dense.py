@@ -151,7 +151,7 @@ CLASSES = {
     ("qwen3", "Qwen3"): ["Model", *CLASSIFIERS],
     ("roberta", "Roberta"): [*ENCODER_TASKS, "ForCausalLM"],
     ("t5", "T5"): ["Model", "EncoderModel", *CLASSIFIERS],
-    ("whisper", "Whisper"): ["Model", "ForCausalLM"],
+    ("whisper", "Whisper"): ["Model", "ForCausalLM", "ForAudioClassification"],
 }
 
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import oracle
 import saved
 from oracle import DECODER, DECODER_KEYS, FLAG, Case
@@ -41,7 +43,7 @@ CASES = {
     "gpt_oss": Case(BASE, LOCAL | LAYER_TYPES),
     "granitemoe": Case(BASE, LOCAL | {"shared_intermediate_size": [8]}),
     "granitemoeshared": Case(BASE, LOCAL | {"shared_intermediate_size": [0, 8]}),
-    "hunyuan": Case(DECODER | {"attention_head_dim": 16, "num_experts": 4}, defaults=False, built_as=as_hunyuan_v1_moe),
+    "hunyuan": Case(DECODER | {"attention_head_dim": 16, "num_experts": 4}, built_as=as_hunyuan_v1_moe),
     "hunyuan_v1_moe": HUNYUAN,
     "hy_v3": Case(BASE, LOCAL | MLP_TYPES | {"num_experts": [6], "num_shared_experts": [0, 2]}),
     "llama4_text": Case(
@@ -62,7 +64,10 @@ CASES = {
 }
 IN_TRANSFORMERS = {model_type: case for model_type, case in CASES.items() if case.built_as is None}
 
-test_equals_transformers = oracle.equals_transformers(CASES)
+# Running these families at their default sizes is slow, and the last test covers the defaults.
+test_equals_transformers = oracle.equals_transformers(
+    {name: replace(case, defaults=False) for name, case in CASES.items()}
+)
 test_has_the_saved_names = saved.has_the_saved_names(IN_TRANSFORMERS)
 test_has_the_saved_defaults = saved.has_the_saved_defaults(
     sorted(IN_TRANSFORMERS.keys() - {"dots1"})

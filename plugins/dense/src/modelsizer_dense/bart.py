@@ -60,21 +60,38 @@ def bart(config: Config, model: Module) -> None:
 )
 def whisper(config: Config, model: Module) -> None:
     config = _respelled(config).with_aliases(max_position_embeddings="max_target_positions")
-    task = blocks.task(model, config, *_GENERATORS, "Model")
-    model, frames = blocks.outline(model, config), config.size("max_source_positions")
+    task = blocks.task(model, config, *_GENERATORS, "Model", "ForAudioClassification")
+    if task == "ForAudioClassification":
+        _audio_classifier(model, config.with_values(num_hidden_layers=config.depth("encoder_layers")))
+        return
+    model = blocks.outline(model, config)
     body = model if task == "Model" else model / "model"
-    _decoder_layers(body / "decoder", config, Span(tokens=frames), key_bias=False)  # audio is padded to 30 seconds
+    frames = Span(tokens=config.size("max_source_positions"))  # audio is padded to 30 seconds
+    _decoder_layers(body / "decoder", config, frames, key_bias=False)
     _tokens(body / "decoder.embed_tokens", config)
     _positions(body / "decoder", config.size("max_position_embeddings"))
     body.norm("decoder.layer_norm", bias=True)
     if task != "ForCausalLM":
-        body.convolution("encoder.conv1", body.width, config.size("num_mel_bins"), 3, bias=True)
-        body.convolution("encoder.conv2", body.width, body.width, 3, bias=True)
-        _encoder_layers(body / "encoder", config, key_bias=False)
-        _positions(body / "encoder", frames)
-        body.norm("encoder.layer_norm", bias=True)
+        _audio_encoder(body / "encoder", config)
     if task in _GENERATORS:
         blocks.language_head(model, config, "proj_out")
+
+
+def _audio_encoder(encoder: Module, config: Config) -> None:
+    encoder.convolution("conv1", encoder.width, config.size("num_mel_bins"), 3, bias=True)
+    encoder.convolution("conv2", encoder.width, encoder.width, 3, bias=True)
+    _positions(encoder, config.size("max_source_positions"))
+    _encoder_layers(encoder, config, key_bias=False)
+    encoder.norm("layer_norm", bias=True)
+
+
+def _audio_classifier(model: Module, config: Config) -> None:
+    model, projected = blocks.outline(model, config), config.size("classifier_proj_size", 256)
+    _audio_encoder(model / "encoder", config)
+    if config.flag("use_weighted_layer_sum"):
+        model.tensor("layer_weights", config.depth("encoder_layers") + 1)
+    model.linear("projector", projected, model.width, bias=True)
+    blocks.classifier(model.within(width=projected), config, "ForSequenceClassification")
 
 
 def _respelled(config: Config) -> Config:

@@ -30,7 +30,7 @@ def bert(config: Config, model: Module) -> None:
     blocks.classifier(model, config, task)
 
 
-@family(**{**bert.defaults, "vocab_size": 50265})
+@family(bert, vocab_size=50265)
 def roberta(config: Config, model: Module) -> None:
     _bert_body(_roberta_outside(model, config, "roberta"), config)
 
@@ -38,7 +38,7 @@ def roberta(config: Config, model: Module) -> None:
 xlm_roberta = roberta.variant(vocab_size=30522)
 
 
-@family(**{**bert.defaults, "vocab_size": 30527}, relative_attention_num_buckets=32)
+@family(bert, vocab_size=30527, relative_attention_num_buckets=32)
 def mpnet(config: Config, model: Module) -> None:
     body, heads = _roberta_outside(model, config, "mpnet"), Heads.sharing_width(config)
     _embeddings(body, config)
@@ -50,7 +50,7 @@ def mpnet(config: Config, model: Module) -> None:
         blocks.mlp(layer, config.size("intermediate_size"), names=("intermediate.dense", "output.dense"), bias=True)
 
 
-@family(**{**bert.defaults, "num_hidden_layers": 6}, hidden_dim=3072)
+@family(bert, num_hidden_layers=6, hidden_dim=3072)
 def distilbert(config: Config, model: Module) -> None:
     config = config.with_aliases(hidden_size="dim", num_hidden_layers="n_layers", num_attention_heads="n_heads")
     task, model, heads = blocks.task(model, config, *_TASKS), blocks.outline(model, config), Heads.sharing_width(config)

@@ -21,7 +21,7 @@ def cohere(config: Config, model: Module) -> None:
             layer.tensor("self_attn.k_norm.weight", heads.kv, heads.dim, role=Role.NORM, split=Split.KV_HEADS)
 
 
-@family(**cohere.defaults, sliding_window=4096)
+@family(cohere, sliding_window=4096)
 def cohere2(config: Config, model: Module) -> None:
     spans = blocks.spans(config, blocks.all_but_every(config.size("sliding_window_pattern", 4)))
     llama_decoder(config, model, norms=("input_layernorm",), spans=spans, bias=config.flag("attention_bias"))

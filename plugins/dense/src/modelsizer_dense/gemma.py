@@ -42,7 +42,7 @@ def gemma2(config: Config, model: Module) -> None:
     _sandwiched(config, model, period=2, head_norms=False)
 
 
-@family(**{**gemma2.defaults, "vocab_size": 262208, "max_position_embeddings": 131072})
+@family(gemma2, vocab_size=262208, max_position_embeddings=131072)
 def gemma3_text(config: Config, model: Module) -> None:
     if config.flag("use_bidirectional_attention"):
         # The stated window then reaches both ways.

@@ -36,13 +36,11 @@ def gemma3n_text(config: Config, model: Module) -> None:
 
 
 @family(
-    **{
-        **gemma2.defaults,
-        "vocab_size": 262144,
-        "num_hidden_layers": 30,
-        "max_position_embeddings": 131072,
-        "sliding_window": 512,
-    },
+    gemma2,
+    vocab_size=262144,
+    num_hidden_layers=30,
+    max_position_embeddings=131072,
+    sliding_window=512,
     global_head_dim=512,
     vocab_size_per_layer_input=262144,
     hidden_size_per_layer_input=256,

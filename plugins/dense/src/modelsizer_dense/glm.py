@@ -19,7 +19,7 @@ def glm(config: Config, model: Module) -> None:
     _glm(config, model)
 
 
-@family(**glm.defaults)
+@family(glm)
 def glm4(config: Config, model: Module) -> None:
     _glm(config, model, "post_self_attn_layernorm", "post_mlp_layernorm")
 

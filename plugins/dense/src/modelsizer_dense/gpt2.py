@@ -25,7 +25,7 @@ def gpt2(config: Config, model: Module) -> None:
     _gpt2(config.with_aliases(**_SPELLINGS), model, multi_query=False)
 
 
-@family(**gpt2.defaults, multi_query=True)
+@family(gpt2, multi_query=True)
 def gpt_bigcode(config: Config, model: Module) -> None:
     _gpt2(config.with_aliases(**_SPELLINGS), model, multi_query=config.flag("multi_query"))
 

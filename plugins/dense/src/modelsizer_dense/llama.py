@@ -81,9 +81,10 @@ def smollm3(config: Config, model: Module) -> None:
     llama_decoder(config, model, spans=spans, bias=config.flag("attention_bias"), mlp_bias=config.flag("mlp_bias"))
 
 
-@family(**{**llama.defaults, "vocab_size": 290943})
+@family(llama, vocab_size=290943)
 def hunyuan_v1_dense(config: Config, model: Module) -> None:
     config = config.with_aliases(head_dim="attention_head_dim")
+    blocks.warn_if_changed(model, config, use_qk_norm=True, use_cla=False, use_mla=False)
     head_dim = Heads.from_config(config).dim
     for layer in llama_decoder(config, model, bias=config.flag("attention_bias")):
         layer.norm("self_attn.query_layernorm", "self_attn.key_layernorm", width=head_dim)

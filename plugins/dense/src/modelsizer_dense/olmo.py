@@ -8,7 +8,7 @@ from modelsizer_dense.llama import llama, llama_decoder
 _OUTPUT_NORMS = ("post_attention_layernorm", "post_feedforward_layernorm")
 
 
-@family(**{**llama.defaults, "vocab_size": 50304})
+@family(llama, vocab_size=50304)
 def olmo(config: Config, model: Module) -> None:
     heads, spans = Heads.from_config(config), blocks.spans(config)
     for layer in blocks.decoder(model, config, norm=None):
@@ -16,12 +16,12 @@ def olmo(config: Config, model: Module) -> None:
         blocks.mlp(layer / "mlp", config.size("intermediate_size"))
 
 
-@family(**olmo.defaults)
+@family(olmo)
 def olmo2(config: Config, model: Module) -> None:
     _output_normed(config, model, blocks.spans(config))
 
 
-@family(**olmo.defaults, sliding_window=4096)
+@family(olmo, sliding_window=4096)
 def olmo3(config: Config, model: Module) -> None:
     _output_normed(config, model, blocks.spans(config, blocks.all_but_every(4)))
 

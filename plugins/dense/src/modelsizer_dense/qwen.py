@@ -19,7 +19,7 @@ def qwen2(config: Config, model: Module) -> None:
     llama_decoder(config, model, spans=_spans(config), bias=True, output_bias=False)
 
 
-@family(**qwen2.defaults, head_dim=128)
+@family(qwen2, head_dim=128)
 def qwen3(config: Config, model: Module) -> None:
     llama_decoder(config, model, spans=_spans(config), bias=config.flag("attention_bias"), head_norms=True)
 

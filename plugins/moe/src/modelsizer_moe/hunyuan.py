@@ -16,27 +16,18 @@ from modelsizer.plugin import Config, Heads, Module, Span, UnknownError, blocks,
 def hunyuan_v1_moe(config: Config, model: Module) -> None:
     config = config.with_aliases(head_dim="attention_head_dim")
     config = config.with_overrides(num_experts="num_local_experts", moe_topk="num_experts_per_tok")
-    for key in ("use_cla", "use_mla"):
-        if config.flag(key):
-            raise UnknownError(f"{config.file}: {key} asks for attention that only the model's own code builds.")
-    heads, spans, width = Heads.from_config(config), blocks.spans(config), config.size("intermediate_size")
-    blocks.warn_if_changed(
-        model, config, moe_intermediate_size=width, num_shared_expert=1, use_mixed_mlp_moe=True, moe_layer_num_skipped=0
-    )
+    _check_unread_keys(model, config)
+    heads, spans = Heads.from_config(config), blocks.spans(config)
     layers = blocks.decoder(model, config)
     counts, choices = config.per_layer("num_experts", len(layers)), config.per_layer("moe_topk", len(layers))
-    for layer, count, chosen in zip(layers, counts, choices, strict=True):
+    for layer, count, per_token in zip(layers, counts, choices, strict=True):
         layer.norm("input_layernorm", "post_attention_layernorm")
         blocks.attention(layer / "self_attn", heads, bias=config.flag("attention_bias"), span=spans[layer.index])
         layer.norm("self_attn.query_layernorm", "self_attn.key_layernorm", width=heads.dim)
-        count, per_token = blocks.routing(
-            config.with_values(num_experts=count, moe_topk=chosen), "num_experts", "moe_topk"
-        )
-        blocks.experts(layer / "mlp", width, count=count, per_token=per_token, router="gate.wg")
-        blocks.shared_expert(layer / "mlp.shared_mlp", width)
+        _hunyuan_experts(layer / "mlp", config.with_values(num_experts=count, moe_topk=per_token))
 
 
-@family(**hunyuan_v1_moe.defaults)
+@family(hunyuan_v1_moe)
 def hunyuan(config: Config, model: Module) -> None:
     """The type of the first releases, which the dense models had too."""
     if config.get("num_experts") == 1:
@@ -60,11 +51,33 @@ def hunyuan(config: Config, model: Module) -> None:
     first_k_dense_replace=1,
 )
 def hy_v3(config: Config, model: Module) -> None:
+    blocks.warn_if_changed(model, config, qk_norm=True)
     sparse = blocks.sparse_layers(config)
     for layer, span in zip(blocks.decoder(model, config), blocks.spans(config), strict=True):
         _hy_layer(layer, config, span, is_sparse=sparse[layer.index])
     for layer in blocks.draft_layers(model, config, norm="final_layernorm"):
         _hy_layer(layer, config, None, is_sparse=True)
+
+
+def _check_unread_keys(model: Module, config: Config) -> None:
+    for key in ("use_cla", "use_mla"):
+        if config.flag(key):
+            raise UnknownError(f"{config.field(key)} asks for attention that only the model's own code builds.")
+    blocks.warn_if_changed(
+        model,
+        config,
+        moe_intermediate_size=config.size("intermediate_size"),
+        num_shared_expert=1,
+        use_mixed_mlp_moe=True,
+        moe_layer_num_skipped=0,
+        use_qk_norm=True,
+    )
+
+
+def _hunyuan_experts(at: Module, config: Config) -> None:
+    (count, per_token), width = blocks.routing(config, "num_experts", "moe_topk"), config.size("intermediate_size")
+    blocks.experts(at, width, count=count, per_token=per_token, router="gate.wg")
+    blocks.shared_expert(at / "shared_mlp", width)
 
 
 def _hy_layer(layer: Module, config: Config, span: Span | None, *, is_sparse: bool) -> None:

@@ -22,7 +22,7 @@ def mixtral(config: Config, model: Module) -> None:
         _experts(layer, config)
 
 
-@family(**{**mixtral.defaults, "vocab_size": 32064, "intermediate_size": 6400, "num_local_experts": 16})
+@family(mixtral, vocab_size=32064, intermediate_size=6400, num_local_experts=16)
 def phimoe(config: Config, model: Module) -> None:
     heads, spans = Heads.from_config(config), blocks.spans(config)
     for layer in blocks.decoder(model, config, norm_bias=True, head_bias=config.flag("lm_head_bias")):
@@ -46,6 +46,7 @@ def phimoe(config: Config, model: Module) -> None:
 def minimax_m2(config: Config, model: Module) -> None:
     """Its config announces draft layers (`use_mtp`), but the published checkpoints hold none."""
     heads, spans = Heads.from_config(config), blocks.spans(config)
+    blocks.warn_if_changed(model, config, use_qk_norm=True, qk_norm_type="per_layer", shared_intermediate_size=0)
     model.geometry(rope_dim=config.optional_size("rotary_dim"))
     for layer in blocks.decoder(model, config):
         layer.norm("input_layernorm", "post_attention_layernorm")
