@@ -17,7 +17,7 @@ from modelsizer.errors import (
 from modelsizer.hardware.adapters import Adapter, display_adapters
 from modelsizer.hardware.visibility import visible
 from modelsizer.hookspecs import Resolve, hookimpl
-from modelsizer.units import format_bytes
+from modelsizer.units import format_bytes, format_speed
 from modelsizer.values.basis import Basis
 from modelsizer.values.cache import CacheKind, Caches, Span, StateCache, StateKind, TokenCache
 from modelsizer.values.checkpoint import Checkpoint, Scheme, StoredTensor
@@ -102,6 +102,7 @@ __all__ = [
     "display_adapters",
     "family",
     "format_bytes",
+    "format_speed",
     "hookimpl",
     "placeholder_cause",
     "visible",

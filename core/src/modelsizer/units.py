@@ -55,6 +55,11 @@ def format_bytes(size_bytes: int) -> str:
     return f"{size_bytes} B"
 
 
+def format_speed(tokens_per_second: float) -> str:
+    """No more digits than an estimate deserves."""
+    return f"{tokens_per_second:,.{0 if tokens_per_second >= 10 else 1 if tokens_per_second >= 0.1 else 2}f}"
+
+
 def _quantity(value: float | str, units: dict[str, int], what: str, examples: str) -> float:
     refusal = UsageError(f"{what} is {value!r}, which is not understood. Write it like {examples}.")
     match = _NUMBER_AND_UNIT.fullmatch(str(value).strip().lower())

@@ -24,7 +24,7 @@ def repository(checkpoint):
         ((4,), 0, 65536, "kv_offload"),
         ((3,), 0, 8192, "partial_offload"),
         ((5,), 4, 8192, "expert_offload"),
-        ((2,), 4, 32768, "partial_offload"),
+        ((2.5,), 4, 32768, "partial_offload"),
         ((0.5,), 0, 8192, "cpu"),
         ((), 0, 8192, "cpu"),
     ],

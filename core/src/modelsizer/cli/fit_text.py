@@ -3,17 +3,19 @@
 import math
 import shlex
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from rich.text import Text
 
 from modelsizer.cli.serving_text import print_serving
 from modelsizer.cli.text import Cell, Page, bytes_text, styled
-from modelsizer.units import GIB
+from modelsizer.units import GIB, format_speed
 from modelsizer.values.basis import Basis
 from modelsizer.values.plan import Plan, Pool, Speed, Status
 
 Rows = Iterator[tuple[Cell, ...]]
 BAR_CELLS = 24
+POOLS_ACROSS = 5
 VERDICTS = {
     Status.FITS: ("Fits", "bold green"),
     Status.DOES_NOT_FIT: ("Does not fit", "bold red"),
@@ -51,18 +53,13 @@ def print_fit(plan: Plan) -> None:
         for way in plan.alternatives:
             page.table([("-", f"{way.change}: {way.cost}")], "ll")
             if way.arguments:
-                page.unbroken(f"   {shlex.join(way.arguments)}")
+                page.unbroken(f"   add: {shlex.join(way.arguments)}")
 
 
 def print_command(page: Page, title: str, command: Sequence[str]) -> None:
     page.line()
     page.line(title, "bold")
     page.unbroken(shlex.join(command))
-
-
-def tps_text(tokens_per_second: float) -> str:
-    """No more digits than an estimate deserves."""
-    return f"{tokens_per_second:,.{0 if tokens_per_second >= 10 else 1 if tokens_per_second >= 0.1 else 2}f}"
 
 
 def _settings(plan: Plan) -> Rows:
@@ -87,8 +84,8 @@ def _context_room(context_tokens: int, most_tokens: int | None) -> str:
 def _speed(speed: Speed) -> str | None:
     if speed.decode_tps is None:
         return speed.note and f"unknown: {speed.note}"
-    spread = f" ({tps_text(speed.low)} to {tps_text(speed.high)})" if speed.low and speed.high else ""
-    return "; ".join(filter(None, (f"about {tps_text(speed.decode_tps)} tokens/s{spread}", speed.note)))
+    spread = f" ({format_speed(speed.low)} to {format_speed(speed.high)})" if speed.low and speed.high else ""
+    return "; ".join(filter(None, (f"about {format_speed(speed.decode_tps)} tokens/s{spread}", speed.note)))
 
 
 def _print_memory(page: Page, pools: Sequence[Pool]) -> None:
@@ -96,18 +93,17 @@ def _print_memory(page: Page, pools: Sequence[Pool]) -> None:
     page.table(
         [_bar_row(pool, page.console.is_terminal and not page.console.options.ascii_only) for pool in pools], "lllr"
     )
-    # Columns for many equal cards would not fit the page, and would say nothing new.
-    columns = list({_parts(pool): pool for pool in reversed(pools)}.values())[::-1] if len(pools) > 5 else pools
-    rows = [
-        (label, *(bytes_text(size) if size else "-" for size in sizes))
-        for label, *sizes in zip(_POOL_PARTS, *map(_parts, columns), strict=True)
-        if any(sizes)
-    ]
-    for start in range(0, len(columns), 5):
-        shown = slice(start + 1, start + 6)
-        header = ("", *(pool.name for pool in columns))
+    # Equal cards, as under tensor parallelism, share a column.
+    runs = [list(run) for _, run in groupby(pools, _parts)]
+    columns = [(run[0].name + (f"..{run[-1].name}" if run[1:] else ""), *map(_size, _parts(run[0]))) for run in runs]
+    for start in range(0, len(columns), POOLS_ACROSS):
+        header, *rows = zip(("", *_POOL_PARTS), *columns[start : start + POOLS_ACROSS], strict=True)
         page.line()
-        page.table([(row[0], *row[shown]) for row in rows], "l" + "r" * len(header[shown]), ("", *header[shown]))
+        page.table([row for row in rows if set(row[1:]) != {"-"}], "l" + "r" * len(header[1:]), header)
+
+
+def _size(size_bytes: int) -> str:
+    return bytes_text(size_bytes) if size_bytes else "-"
 
 
 def _parts(pool: Pool) -> tuple[int, ...]:

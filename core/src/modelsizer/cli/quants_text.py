@@ -4,10 +4,10 @@ from collections import Counter
 
 from rich.text import Text
 
-from modelsizer.cli.fit_text import VERDICTS, print_command, tps_text
+from modelsizer.cli.fit_text import VERDICTS, print_command
 from modelsizer.cli.text import Cell, Page, styled
 from modelsizer.planning.quants import QuantRow, Quants
-from modelsizer.units import GIB
+from modelsizer.units import GIB, format_speed
 from modelsizer.values.hardware import Hardware
 from modelsizer.values.plan import RunType, Status
 
@@ -43,7 +43,7 @@ def print_quants(answer: Quants) -> None:
 def _hardware(hardware: Hardware) -> str:
     cards = Counter((device.name, device.free_bytes) for device in hardware.devices)
     parts = [f"{f'{count} x ' * (count > 1)}{name}{_free(free, name)}" for (name, free), count in cards.items()]
-    return f"On {', '.join(parts) or 'no GPU'} and RAM{_free(hardware.ram.free_bytes)}:"
+    return f"On {', '.join(parts) or 'the CPU'}, with RAM{_free(hardware.ram.free_bytes)}:"
 
 
 def _free(free_bytes: int | None, name: str = "") -> str:
@@ -63,16 +63,18 @@ def _row(row: QuantRow, is_recommended: bool) -> tuple[Cell, ...]:
         "" if row.gpu_percent is None else f"{int(row.gpu_percent)}%",
         "" if row.gpu_layers is None else str(row.gpu_layers),
         f"{row.max_context_tokens:,}" if row.max_context_tokens else "",
-        "?" if row.decode_tps is None else tps_text(row.decode_tps) + "~ "[not row.is_speed_assumed],
+        "?" if row.decode_tps is None else format_speed(row.decode_tps) + ("~" if row.is_speed_assumed else " "),
     )
 
 
 def _notes(answer: Quants) -> tuple[str, ...]:
     fitting = [row for row in answer.quants if row.status is Status.FITS]
+    is_cache_in_ram = any(row.run_type is RunType.KV_OFFLOAD for row in fitting)
     real = [row.quant or "" for row in answer.quants if not row.is_predicted]
     predicted = f"Sizes are predicted{f', but for {real[0]}' if real else ''}." * (len(real) < len(answer.quants))
     return (
-        "Layers are those on the GPU; context is the most that this placement allows." * bool(fitting),
+        "Layers are those on the GPU, and context is the most that they leave room for." * bool(fitting),
+        "Speed falls as the context fills, most of all with the cache in RAM." * is_cache_in_ram,
         predicted,
         "~ assumes a bandwidth." * any(row.is_speed_assumed for row in fitting),
         "Speed needs the GPU's --bandwidth." * any(row.decode_tps is None for row in fitting),

@@ -42,8 +42,11 @@ class Shelf:
         own = model.checkpoint
         if own is None or scheme.name is None or scheme.format not in (None, own.format):
             return None
-        for variant in filter(None, (own.variant, *own.variants)):
-            if variant.lower() == scheme.name.strip().lower():
-                self.fetch(model, [variant])
-                return self._variants[model, variant]
-        return None
+        wanted, offered = scheme.name.strip().lower(), [name for name in (own.variant, *own.variants) if name]
+        # A publisher's prefix, as in `UD-Q4_K_XL`, may be left out.
+        matches = [name for name in offered if name.lower() == wanted]
+        matches += [name for name in offered if name.lower().endswith(f"-{wanted}")]
+        if not matches:
+            return None
+        self.fetch(model, matches[:1])
+        return self._variants[model, matches[0]]

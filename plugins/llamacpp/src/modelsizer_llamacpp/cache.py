@@ -1,7 +1,8 @@
 """The KV cache and the recurrent state, to the byte."""
 
 from modelsizer.plugin import SettingsError
-from modelsizer_llamacpp.layout import KvRows, Layout
+from modelsizer_llamacpp.layers import KvRows
+from modelsizer_llamacpp.layout import Layout
 from modelsizer_llamacpp.settings import BLOCK_ELEMENTS, CACHE_BLOCK_BYTES, Cells, Settings, is_quantized
 from modelsizer_llamacpp.shares import Share
 

@@ -64,7 +64,7 @@ def choose_quant(request: Request) -> tuple[Solution, str]:
     usual_quant = min(choices, key=lambda quant: abs(nominal_bits(quant) - nominal_bits(USUAL_QUANT)))
     usual = solved(usual_quant)
     if _fits(usual) and usual.run_type is RunType.EXPERT_OFFLOAD:
-        return usual, "It loses little quality, and experts in RAM cost little speed."
+        return usual, "It is the usual balance, and experts in RAM slow it far less than layers would."
     if request.gpus and (found := largest(3, 4, _is_all_on_gpu)):
         return found, "It loses some quality, but is the largest that runs wholly on the GPU."
     if _fits(usual):

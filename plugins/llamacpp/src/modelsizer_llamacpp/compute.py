@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from modelsizer.plugin import Backend
 from modelsizer_llamacpp.cache import FLOAT_BYTES, cell_bytes
-from modelsizer_llamacpp.layout import Layer, Layout, Tensors
+from modelsizer_llamacpp.layers import Layer, Tensors
+from modelsizer_llamacpp.layout import Layout
 from modelsizer_llamacpp.settings import Cells, Placement
 from modelsizer_llamacpp.shares import Share, first_gpu_layer, parked_layers
 

@@ -3,57 +3,20 @@
 import functools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 
 import attrs
 
-from modelsizer.plugin import Checkpoint, Geometry, StateCache, StoredTensor, TokenCache, UnknownError
+from modelsizer.plugin import Checkpoint, Geometry, StoredTensor, TokenCache, UnknownError
+from modelsizer_llamacpp.layers import KvRows, Layer, LayerBuilder, Tensors
 
 MOST_LAYERS = 4096
 _LAYER_NAME = re.compile(r"(?:\w+\.)?blk\.(\d{1,9})\.")
 _EXPERTS = re.compile(r"\.ffn_(up|down|gate|gate_up)_(ch)?exps")
 _LOOKED_UP = ("token_embd.", "per_layer_token_embd.", "position_embd.", "token_types.")
-_RECURRENT_INPUTS = (".ssm_in.", ".attn_qkv.", ".attn_q.", ".in_proj.", ".time_mix_key.")
 # Their files keep the multi-token-prediction layers, which the loader then skips.
 _SKIP_DRAFT_LAYERS = {"bailingmoe2", "exaone-moe", "glm-dsa", "glm4", "glm4moe", "mimo2"}
 _QKV_BIASES = ("attn_q.bias", "attn_k.bias", "attn_v.bias")
-
-
-@attrs.frozen(kw_only=True)
-class Tensors:
-    """Tensors that go to one device together."""
-
-    bytes: int = 0
-    read_bytes: int = 0
-    """For one token, which uses only some of the experts."""
-    read_parameters: int = 0
-    largest_bytes: tuple[int, int] = (0, 0)
-    """Of the largest tensor and the next."""
-
-
-@attrs.frozen(kw_only=True)
-class KvRows:
-    """The elements that one token adds to a layer's cache."""
-
-    key: int
-    value: int
-    window: int | None
-
-
-@attrs.frozen(kw_only=True, cache_hash=True)
-class Layer:
-    """Widths are the values computed for one token."""
-
-    resident: Tensors = Tensors()
-    movable: Tensors = Tensors()
-    """What may stay in RAM while the layer is on a GPU: its experts, or what `-ot` names."""
-    rows: tuple[KvRows, ...] = ()
-    state_elements: int = 0
-    attention_width: int = 0
-    recurrent_width: int = 0
-    feed_forward_width: int = 0
-    expert_output_width: int = 0
-    has_ungated_experts: bool = False
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -125,7 +88,7 @@ def lay_out(checkpoint: Checkpoint, geometry: Geometry, host_patterns: tuple[str
     heads = _number(checkpoint, "attention.head_count") or geometry.query_heads or 0
     used_experts = _number(checkpoint, "expert_used_count") or geometry.experts_per_token or 1
     patterns = [re.compile(pattern) for pattern in host_patterns] or [_EXPERTS]
-    builder = _LayerBuilder(heads, used_experts, lambda name: any(pattern.search(name) for pattern in patterns))
+    builder = LayerBuilder(heads, used_experts, lambda name: any(pattern.search(name) for pattern in patterns))
 
     output = [tensor for tensor in loose if not tensor.name.startswith((*_LOOKED_UP, "per_layer_", "rope_"))]
     is_tied = all(tensor.name != "output.weight" for tensor in output)
@@ -176,52 +139,3 @@ def _drop_skipped_layers(checkpoint: Checkpoint, by_layer: dict[int, list[Stored
     if checkpoint.metadata.get("general.architecture") in _SKIP_DRAFT_LAYERS:
         for index in range(max(0, count - (_number(checkpoint, "nextn_predict_layers") or 0)), count):
             by_layer[index] = [tensor for tensor in by_layer[index] if tensor.name.endswith(_QKV_BIASES)]
-
-
-@attrs.frozen
-class _LayerBuilder:
-    heads: int
-    used_experts: int
-    is_movable: Callable[[str], bool]
-
-    def layer(self, tensors: Sequence[StoredTensor], caches: Sequence[TokenCache | StateCache]) -> Layer:
-        growing = [cache for cache in caches if isinstance(cache, TokenCache)]
-        state_elements = sum(cache.elements for cache in caches if isinstance(cache, StateCache))
-        matrices = [tensor for tensor in tensors if len(tensor.shape) > 1 and tensor.name.endswith(".weight")]
-        downs = [tensor for tensor in matrices if ".ffn_down" in tensor.name]
-        inputs = [tensor for tensor in matrices if state_elements and any(n in tensor.name for n in _RECURRENT_INPUTS)]
-        experts = [tensor.name for tensor in matrices if _is_expert(tensor)]
-        movable = {tensor.name for tensor in tensors if self.is_movable(tensor.name)}
-        return Layer(
-            resident=self.tensors([tensor for tensor in tensors if tensor.name not in movable]),
-            movable=self.tensors([tensor for tensor in tensors if tensor.name in movable]),
-            rows=tuple(map(_rows, growing)),
-            state_elements=state_elements,
-            attention_width=max((self.heads * cache.key_dim for cache in growing), default=0),
-            recurrent_width=max((tensor.shape[0] for tensor in inputs), default=0),
-            feed_forward_width=max((tensor.shape[-1] * self._used(tensor) for tensor in downs), default=0),
-            expert_output_width=sum(tensor.shape[-2] * self._used(tensor) for tensor in downs if _is_expert(tensor)),
-            has_ungated_experts=bool(experts) and not any("gate" in name for name in experts),
-        )
-
-    def tensors(self, tensors: Sequence[StoredTensor]) -> Tensors:
-        shares = [self._used(tensor) / tensor.shape[0] if _is_expert(tensor) else 1 for tensor in tensors]
-        largest, next_largest, *_ = sorted([0, 0, *(tensor.bytes for tensor in tensors)], reverse=True)
-        return Tensors(
-            bytes=sum(tensor.bytes for tensor in tensors),
-            read_bytes=int(sum(tensor.bytes * share for tensor, share in zip(tensors, shares, strict=True))),
-            read_parameters=int(sum(tensor.parameters * share for tensor, share in zip(tensors, shares, strict=True))),
-            largest_bytes=(largest, next_largest),
-        )
-
-    def _used(self, tensor: StoredTensor) -> int:
-        return min(self.used_experts, tensor.shape[0]) if _is_expert(tensor) else 1
-
-
-def _is_expert(tensor: StoredTensor) -> bool:
-    return "exps." in tensor.name and len(tensor.shape) > 1 and tensor.bytes > 0
-
-
-def _rows(cache: TokenCache) -> KvRows:
-    heads, entry = cache.heads, cache.tokens_per_entry
-    return KvRows(key=heads * cache.key_dim // entry, value=heads * cache.value_dim // entry, window=cache.span.tokens)

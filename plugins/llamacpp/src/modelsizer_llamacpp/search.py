@@ -9,7 +9,7 @@ from modelsizer.plugin import SettingsError
 from modelsizer_llamacpp.flags import ALL_LAYERS, Flags
 from modelsizer_llamacpp.memory import Sizer, overflows
 from modelsizer_llamacpp.settings import CELL_STEP, Placement
-from modelsizer_llamacpp.shares import split_layers
+from modelsizer_llamacpp.shares import gpu_share, split_layers
 
 
 def most(limit: int, holds: Callable[[int], bool]) -> int:
@@ -91,6 +91,9 @@ class Search:
         return (taken and self.arrange(taken, cpu_moe_layers)) or on_cpu(self.sizer)
 
     def _holds(self, placement: Placement, gpu: int) -> bool:
+        free_bytes = self.sizer.gpus[gpu].free_bytes
+        if free_bytes is not None and gpu_share(self.sizer.layout, placement, gpu).weight_bytes > free_bytes:
+            return False  # most tries fail on the weights alone, which are cheap to sum
         return not overflows(self.sizer.gpu_pool(placement, self.context_size, gpu))
 
     def _splits(self, taken: int, placed: Callable[[tuple[int, ...]], Placement]) -> Iterator[tuple[int, ...]]:

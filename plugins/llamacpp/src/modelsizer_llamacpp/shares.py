@@ -9,7 +9,8 @@ from collections.abc import Sequence
 
 import attrs
 
-from modelsizer_llamacpp.layout import KvRows, Layer, Layout, Tensors
+from modelsizer_llamacpp.layers import KvRows, Layer, Tensors
+from modelsizer_llamacpp.layout import Layout
 from modelsizer_llamacpp.settings import Placement
 
 

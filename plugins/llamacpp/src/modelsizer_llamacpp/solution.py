@@ -1,5 +1,7 @@
 """One quant, placed on the hardware and given its context."""
 
+import functools
+
 import attrs
 
 from modelsizer.plugin import Checkpoint, Pool, RunType, Speed, Status, UnknownError
@@ -61,10 +63,10 @@ class Solution:
         on_host = max(0, host_share(layout, placement).weight_bytes - layout.input_bytes)
         return round(100 * on_gpus / max(1, on_gpus + on_host), 1)
 
-    @property
+    @functools.cached_property
     def speed(self) -> Speed:
         depth_tokens = min(self.request.workload.depth_tokens, self.cells.stream)
-        return decode_speed(self.sizer, self.placement, depth_tokens)
+        return decode_speed(self.sizer, self.placement, depth_tokens, self.cells.sequence_tokens)
 
 
 def solve(request: Request, checkpoint: Checkpoint, *, may_offload_kv: bool = True) -> Solution:

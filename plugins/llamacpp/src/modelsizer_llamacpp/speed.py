@@ -6,11 +6,11 @@ llama-bench results; docs/llamacpp.md gives the method.
 
 import attrs
 
-from modelsizer.plugin import Backend, Speed
+from modelsizer.plugin import Backend, Speed, format_speed
 from modelsizer_llamacpp.cache import FLOAT_BYTES, cell_bytes
 from modelsizer_llamacpp.memory import Sizer
 from modelsizer_llamacpp.settings import Placement
-from modelsizer_llamacpp.shares import Share, gpu_share, host_share
+from modelsizer_llamacpp.shares import Share, first_gpu_layer, gpu_share, host_share, parked_layers
 
 # Two channels of DDR4-3200 give 51, and of DDR5-5600, 90.
 ASSUMED_RAM_GBS = 64
@@ -19,6 +19,7 @@ BUSY_LAYER_FACTOR = 1.7
 # There and back, for a layer whose experts or cache are in RAM.
 ROUND_TRIP_SECONDS = 60e-6
 ASSUMED_RAM_SPREAD = 1.4
+NOTABLE_FALL = 0.8
 
 
 @attrs.frozen
@@ -45,7 +46,22 @@ PACES = {
 }
 
 
-def decode_speed(sizer: Sizer, placement: Placement, depth_tokens: int) -> Speed:
+def decode_speed(sizer: Sizer, placement: Placement, depth_tokens: int, context_tokens: int) -> Speed:
+    """At that depth, with a note on how far it falls as the context fills."""
+    speed = _speed_at(sizer, placement, depth_tokens)
+    if speed.decode_tps is None:
+        return speed
+    when_full = _speed_at(sizer, placement, context_tokens).decode_tps or 0
+    notes = (
+        f"with {depth_tokens:,} tokens in the cache" if depth_tokens else "",
+        f"{format_speed(when_full)} with the context full" if when_full < NOTABLE_FALL * speed.decode_tps else "",
+        f"RAM is assumed to give {ASSUMED_RAM_GBS} GB/s" if speed.is_assumed else "",
+        "the draft model's gain is not counted" if sizer.draft else "",
+    )
+    return attrs.evolve(speed, note="; ".join(filter(None, notes)) or None)
+
+
+def _speed_at(sizer: Sizer, placement: Placement, depth_tokens: int) -> Speed:
     layout, ram_gbs = sizer.layout, sizer.hardware.ram.bandwidth_gbs
     host = host_share(layout, placement)
     host_seconds = _seconds(sizer, host, PACES[Backend.CPU], ram_gbs or ASSUMED_RAM_GBS, depth_tokens)
@@ -57,18 +73,12 @@ def decode_speed(sizer: Sizer, placement: Placement, depth_tokens: int) -> Speed
             pace, share = PACES[device.backend], gpu_share(layout, placement, gpu)
             times.append((pace, _seconds(sizer, share, pace, device.bandwidth_gbs, depth_tokens)))
     doubt_seconds = 0 if ram_gbs else host_seconds
-    notes = (
-        f"with {depth_tokens:,} tokens in the cache" if depth_tokens else "",
-        f"RAM is assumed to give {ASSUMED_RAM_GBS} GB/s" if doubt_seconds else "",
-        "the draft model's gain is not counted" if sizer.draft else "",
-    )
     slowest = sum(seconds / pace.low for pace, seconds in times) + doubt_seconds * (ASSUMED_RAM_SPREAD - 1)
     fastest = sum(seconds / pace.high for pace, seconds in times) - doubt_seconds * (1 - 1 / ASSUMED_RAM_SPREAD)
     return Speed(
         decode_tps=_per_second(sum(seconds for _, seconds in times)),
         low=_per_second(slowest),
         high=_per_second(fastest),
-        note="; ".join(filter(None, notes)) or None,
         is_assumed=doubt_seconds > 0,
     )
 
@@ -89,10 +99,9 @@ def _seconds(sizer: Sizer, share: Share, pace: Pace, bandwidth_gbs: float, depth
 
 
 def _round_trips(sizer: Sizer, placement: Placement) -> int:
-    layers = len(sizer.layout.layers)
-    on_gpus = max(0, placement.total_gpu_layers - 1)
-    parked = layers if sizer.layout.overridden else placement.cpu_moe_layers
-    return max(0, parked - (layers - on_gpus)) + (0 if placement.kv_on_gpu else on_gpus)
+    first = first_gpu_layer(sizer.layout, placement)
+    without_cache = 0 if placement.kv_on_gpu else len(sizer.layout.layers) - first
+    return max(0, parked_layers(sizer.layout, placement) - first) + max(0, without_cache)
 
 
 def _per_second(seconds: float) -> float:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator
 
-from modelsizer.plugin import Alternative, RunType, SettingsError, Status, UnknownError, format_bytes
+from modelsizer.plugin import Alternative, RunType, SettingsError, Status, UnknownError, format_bytes, format_speed
 from modelsizer_llamacpp.choice import first_that, is_quant_open, nominal_bits, quant_choices
 from modelsizer_llamacpp.flags import Flags
 from modelsizer_llamacpp.memory import overflows
@@ -137,7 +137,7 @@ def _is_better(other: Solution, solution: Solution) -> bool:
 
 def _offer(solution: Solution, other: Solution, change: str, price: str, flags: list[str]) -> Alternative:
     speed = other.speed.decode_tps
-    pace = f", at about {speed:,.{0 if speed >= 10 else 1}f} tokens/s" if speed else ""
+    pace = f", at about {format_speed(speed)} tokens/s" if speed else ""
     outcome = f"runs {placement_phrase(other)}, for {other.cells.sequence_tokens:,} tokens{pace}"
     # Left open, the quant might be chosen anew.
     names_quant = other.checkpoint is not solution.checkpoint or is_quant_open(solution.request)
