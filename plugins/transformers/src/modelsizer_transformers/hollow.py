@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 _SMALL_WEIGHT_ELEMENTS = 1 << 16  # norms, biases and buffers, whose values a model may branch on
-_LARGEST_ACTIVATION_ELEMENTS = 1 << 24
+_LARGEST_ACTIVATION_ELEMENTS = 1 << 18  # larger ones, as in a chunked scan, are slow to compute and steer nothing
 _DEVICE_OF_TENSOR = torch.Tensor.device.__get__
 
 
@@ -28,7 +28,7 @@ class HollowWeights(TorchFunctionMode):
             return torch.device("cpu")
         kwargs = kwargs or {}
         tensors = _tensors_in((*args, *kwargs.values()))
-        hollow = [tensor for tensor in tensors if tensor.is_meta]
+        hollow = [tensor for tensor in tensors if tensor.is_meta or tensor.numel() > _LARGEST_ACTIVATION_ELEMENTS]
         if not hollow:
             return function(*args, **kwargs)
         if all(tensor.numel() <= _SMALL_WEIGHT_ELEMENTS for tensor in hollow):
