@@ -102,8 +102,9 @@ class PixelRange:
         thinnest = math.ceil(math.sqrt(least_cells / MAX_ASPECT_RATIO))
         for rows in (thinnest, thinnest + 1):
             # Scaled up, this is just over `rows` high, and is rounded to one row more.
-            height = max(rows * cell // 2, cell if self.widens_slivers else 1)
-            sizes.append((height, max(height, math.ceil(height * least_cells / rows**2) - 1)))
+            step = cell if self.widens_slivers else 1
+            height = max(rows * cell // 2, step)
+            sizes.append((height, max(height, math.ceil(height * least_cells / rows**2) - step)))
         return sizes
 
 

@@ -5,11 +5,11 @@ from modelsizer.config import Config
 from modelsizer.values.weights import Part, Role, Split, Tower
 
 
-def vision_tower(at: Module, vision: Config) -> Module:
-    """Record a tower's geometry from the usual keys, and return the place to build it."""
-    width = vision.size("hidden_size")
+def vision_tower(at: Module, vision: Config, *, width: int | None = None, patch: int | None = None) -> Module:
+    """Record a tower's geometry, from the usual keys unless given, and return the place to build it."""
+    width, patch = width or vision.size("hidden_size"), patch or vision.size("patch_size")
     layers, heads = vision.depth("num_hidden_layers"), vision.size("num_attention_heads")
-    at.geometry(vision=Tower(layers=layers, hidden_size=width, heads=heads, patch_size=vision.size("patch_size")))
+    at.geometry(vision=Tower(layers=layers, hidden_size=width, heads=heads, patch_size=patch))
     if not vision.values:
         at.warn(
             f"{vision.file} has no {vision.path.rstrip('.')}, so transformers' default tower is counted. "

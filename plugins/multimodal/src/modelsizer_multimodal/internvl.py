@@ -23,7 +23,7 @@ def _internvl(config: Config, model: Module) -> None:
     # No default for tying: files that state none were saved when the text model's own default held.
     text_width = (model / "language_model").include(open_text_config(config, "qwen2"))
     vision = config.child("vision_config")
-    seeing = blocks.vision_tower(model, vision.with_values(patch_size=pair(vision, "patch_size")[0]))
+    seeing = blocks.vision_tower(model, vision, patch=pair(vision, "patch_size")[0])
     _tower(seeing / "vision_tower", vision)
     if not 0 < (ratio := config.number("downsample_ratio")) <= 1:
         raise config.error("downsample_ratio", "must be over 0 and at most 1")

@@ -19,6 +19,7 @@ from modelsizer_multimodal.common import (
 from modelsizer_multimodal.llava_towers import llava_tower, mistral3_tower, onevision_tower
 from modelsizer_multimodal.towers import CLIP, PIXTRAL, SIGLIP
 
+_TOLERATED_EXCESS = 1.1  # of a side, before OneVision scales its features down
 _NEXT_CANVASES = ((336, 672), (672, 336), (672, 672), (1008, 336), (336, 1008))
 _ONEVISION_CANVASES = tuple((384 * rows, 384 * columns) for rows in range(1, 7) for columns in range(1, 7))
 
@@ -151,19 +152,21 @@ class _Tiling:
             rows -= (rows - int(round(height * (columns / width), 7))) // 2 * 2
         else:
             columns -= (columns - int(round(width * (rows / height), 7))) // 2 * 2
-        if self.most_tiles and (excess := math.sqrt(rows * columns / (self.most_tiles * self.tile.patches**2))) > 1.1:
+        excess = math.sqrt(rows * columns / (self.most_tiles * self.tile.patches**2)) if self.most_tiles else 0
+        if excess > _TOLERATED_EXCESS:
             rows, columns = int(rows // excess), int(columns // excess)
         return self.tile.features + rows * (columns + 1)
 
     def _candidates(self) -> Iterator[Size]:
-        """The full canvases, and the few that would cost most with part of a tile cut off, to escape the scaling."""
+        """The full canvases, and each with one side cut just enough to escape the scaling."""
         yield from self.canvases
-        cuts = range(1, self.tile.pixels, max(1, self.tile.pixels // min(self.tile.patches, 64)))
-        trimmed = {
-            size: self._features(*size, (height, width))
-            for height, width in (self.canvases if self.most_tiles else ())
-            for cut in cuts
-            for size in ((height - cut, width), (height, width - cut))
-            if min(size) > 0
-        }
-        yield from sorted(trimmed, key=trimmed.__getitem__, reverse=True)[:16]
+        patch = self.tile.pixels / self.tile.patches
+        unscaled_patches = _TOLERATED_EXCESS**2 * (self.most_tiles or 0) * self.tile.patches**2
+
+        def cut_lengths(kept: int, cut: int) -> list[int]:
+            most = int(unscaled_patches / (kept / patch))
+            return [math.ceil(count * patch) for count in (most, most - 1) if 0 < count * patch < cut]
+
+        for height, width in self.canvases:
+            yield from ((length, width) for length in cut_lengths(width, height))
+            yield from ((height, length) for length in cut_lengths(height, width))

@@ -20,6 +20,7 @@ from modelsizer_multimodal.towers import VIT_BASE, siglip
 
 _ID_TOKENS = 3  # <image_id>, a digit and </image_id>
 _THINNEST = 20  # the aspect ratio up to which the costliest size is sought; the cost of a strip has no bound
+_MOST_ROWS = 128  # bounds that search; the published settings reach 72
 
 
 @family(tie_word_embeddings=False, merger_times=1, vision_config={**VIT_BASE, "window_kernel_size": 2})
@@ -69,7 +70,7 @@ class _Slicer:
         height = 4 * self.side * self.most_slices
         grids = [(1, 1), *grids_of(self.most_slices), *grids_of(self.most_slices - 1)]
         yield height, height
-        for edge in range(self.cell // 2, 2 * self.side, self.cell)[:64]:
+        for edge in range(self.cell // 2, int(self.side * math.sqrt(_THINNEST)), self.cell)[:_MOST_ROWS]:
             for scaled_height in (edge, edge + 1):
                 for rows, columns in grids:
                     ratio = (self.side / (scaled_height + 0.1)) ** 2 * columns / rows

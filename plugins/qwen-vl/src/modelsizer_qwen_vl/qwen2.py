@@ -4,21 +4,20 @@ from modelsizer.plugin import Config, Module, blocks, family
 from modelsizer_qwen_vl import tokens
 from modelsizer_qwen_vl.tower import merged_width, patch_tower, vision_config
 
-_TOWER = {"depth": 32, "hidden_size": 3584, "patch_size": 14}
+_TOWER = {"num_hidden_layers": 32, "hidden_size": 3584, "patch_size": 14}
 
 
 @family(vision_config={**_TOWER, "embed_dim": 1280, "mlp_ratio": 4})
 def _qwen2_vl(config: Config, model: Module) -> None:
     _include_text(config, model)
     vision = vision_config(config)
-    # Here `hidden_size` is the width that the tower gives out.
-    tower, layers = patch_tower(model / "visual", vision.with_values(hidden_size=vision.size("embed_dim")), bias=False)
+    tower, layers = patch_tower(model / "visual", vision, bias=False, width=vision.size("embed_dim"))
     mlp_width = int(tower.width * vision.number("mlp_ratio"))
     if mlp_width < 1:
         raise vision.error("mlp_ratio", "must be positive")
     for layer in layers:
         _layer(layer, mlp_width, ("mlp.fc1", "mlp.fc2"), norm_bias=True)
-    _merger(tower / "merger", vision, vision.size("hidden_size"), norm_bias=True)
+    _merger(tower / "merger", vision, vision.size("hidden_size"), norm_bias=True)  # here the width given out
 
 
 @family(vision_config={**_TOWER, "intermediate_size": 3420, "out_hidden_size": 3584})

@@ -8,7 +8,7 @@ from modelsizer_qwen_vl.tower import merged_width, patch_tower, vision_config
 
 _BODY = "model.language_model"
 _TOWER = {
-    "depth": 27,
+    "num_hidden_layers": 27,
     "hidden_size": 1152,
     "intermediate_size": 4304,
     "patch_size": 16,

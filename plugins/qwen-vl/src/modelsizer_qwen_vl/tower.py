@@ -7,7 +7,6 @@ def vision_config(config: Config) -> Config:
     """The tower's config, under the usual keys."""
     vision = config.child("vision_config")
     return vision.with_aliases(num_hidden_layers="depth", num_attention_heads="num_heads").with_defaults(
-        num_hidden_layers=vision.defaults["depth"],
         num_attention_heads=16,
         in_channels=3,
         spatial_merge_size=2,
@@ -15,9 +14,9 @@ def vision_config(config: Config) -> Config:
     )
 
 
-def patch_tower(at: Module, vision: Config, *, bias: bool) -> tuple[Module, list[Module]]:
+def patch_tower(at: Module, vision: Config, *, bias: bool, width: int | None = None) -> tuple[Module, list[Module]]:
     """The tower with its patch embedding, which spans frames too, and the layers to fill."""
-    tower, patch = blocks.vision_tower(at, vision), vision.size("patch_size")
+    tower, patch = blocks.vision_tower(at, vision, width=width), vision.size("patch_size")
     kernel = vision.size("temporal_patch_size"), patch, patch
     tower.convolution("patch_embed.proj", tower.width, vision.size("in_channels"), *kernel, bias=bias)
     return tower, tower.layers("blocks", vision.depth("num_hidden_layers"))
