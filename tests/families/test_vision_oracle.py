@@ -1,0 +1,246 @@
+"""The qwen-vl and multimodal plugins against what transformers builds."""
+
+import pytest
+
+import oracle
+from oracle import DECODER, DECODER_KEYS, FLAG, Case, within
+
+TEXT_KEYS = within("text_config", {key: values for key, values in DECODER_KEYS.items() if "tie" not in key})
+TIED = {"tie_word_embeddings": FLAG}
+EITHER_TIED = TIED | {"text_config.tie_word_embeddings": FLAG}
+
+VIT = {"hidden_size": 48, "num_hidden_layers": 2, "num_attention_heads": 2}
+VIT_KEYS = {
+    "hidden_size": [48, 96],
+    "intermediate_size": [20, 36],
+    "num_hidden_layers": [1, 3],
+    "num_attention_heads": [2, 4],
+    "patch_size": [7, 14],
+}
+SQUARE_KEYS = VIT_KEYS | {"image_size": [28, 60], "num_channels": [1, 3]}
+GRID = {"depth": 2, "hidden_size": 48, "num_heads": 2}
+GRID_KEYS = {
+    "depth": [1, 3],
+    "hidden_size": [48, 96],
+    "intermediate_size": [20, 36],
+    "out_hidden_size": [96, 40],
+    "num_heads": [2, 4],
+    "in_channels": [1, 3],
+    "patch_size": [7, 16],
+    "spatial_merge_size": [1, 3],
+    "temporal_patch_size": [1, 3],
+}
+QWEN3_KEYS = GRID_KEYS | {"num_position_embeddings": [16, 100], "deepstack_visual_indexes": [[], [0]]}
+PROJECTOR_KEYS = {"multimodal_projector_bias": FLAG, "vision_feature_layer": [-1, [-1, -2]]}
+BORROWED_KEYS = SQUARE_KEYS | {
+    "model_type": ["clip_vision_model", "siglip_vision_model", "pixtral"],
+    "vision_use_head": FLAG,
+}
+OPEN_TEXT = {"text_config.model_type": ["llama", "mistral", "qwen2", "gemma"]}
+EXPERTS = {"moe_intermediate_size": 8, "num_experts": 4, "num_experts_per_tok": 2}
+WHISPER_KEYS = {"num_mel_bins": [8, 80], "max_source_positions": [10, 30]}
+
+# Multimodal RoPE divides half of a head's rotary width among time, height and width.
+MROPE = {"rope_parameters": {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [4, 4, 4]}}
+WINDOW = within("text_config", {"use_sliding_window": FLAG, "sliding_window": [5], "max_window_layers": [0, 1]})
+LINEAR = {
+    "layer_types": ["linear_attention", "full_attention"],
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 8,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 2,
+}
+TWO_LAYERS = {"text_config.num_hidden_layers": [2]}
+UNGROUPED = {"text_config.num_key_value_heads": [4]}
+INDEXER = {
+    "eos_token_id": 1,
+    "indexer_n_heads": 2,
+    "indexer_kv_heads": 1,
+    "indexer_head_dim": 256,
+    "indexer_budget": 8,
+    "indexer_compress_ratio": 4,
+}
+GEMMA4_TEXT = {"vocab_size_per_layer_input": 101, "hidden_size_per_layer_input": 8}
+
+
+def wrapper(base, vary, **options):
+    """A wrapper's file must hold its text model, so there is no config of defaults alone."""
+    return Case(base, vary, defaults=False, **options)
+
+
+def case(vision, vision_keys, vary=TIED, text=None, top=None, **options):
+    base = {"text_config": DECODER | (text or {}), "vision_config": vision, **(top or {})}
+    return wrapper(base, TEXT_KEYS | within("vision_config", vision_keys) | vary, **options)
+
+
+def llava(vary, **options):
+    return case(VIT, BORROWED_KEYS, PROJECTOR_KEYS | OPEN_TEXT | vary, **options)
+
+
+def audio(keys, base):
+    return wrapper(
+        {"text_config": DECODER, "audio_config": base}, TEXT_KEYS | within("audio_config", keys | WHISPER_KEYS)
+    )
+
+
+# A file that states no tying is taken as its text model has it, so these two always state it.
+STATED = {"top": {"tie_word_embeddings": True}}
+
+test_equals_transformers = oracle.equals_transformers(
+    qwen2_vl=case(
+        {"depth": 2, "embed_dim": 32, "num_heads": 2},
+        GRID_KEYS | {"embed_dim": [32, 64], "mlp_ratio": [2, 3]},
+        EITHER_TIED | WINDOW,
+        MROPE,
+    ),
+    qwen2_5_vl=case(GRID, GRID_KEYS, EITHER_TIED | WINDOW, MROPE),
+    qwen3_vl=case(GRID, QWEN3_KEYS, TIED | within("text_config", {"attention_bias": FLAG, "head_dim": [64]})),
+    qwen3_vl_moe=case(
+        GRID,
+        QWEN3_KEYS,
+        TIED | within("text_config", {"head_dim": [64], "decoder_sparse_step": [2], "mlp_only_layers": [[0]]}),
+        EXPERTS,
+    ),
+    qwen3_5=case(GRID, QWEN3_KEYS, TIED | TWO_LAYERS, LINEAR),
+    qwen3_5_moe=case(GRID, QWEN3_KEYS, TIED | TWO_LAYERS, LINEAR | EXPERTS),
+    qwen4_exp=case(GRID, QWEN3_KEYS, TIED | TWO_LAYERS, LINEAR | EXPERTS | INDEXER, skip=("cache",)),
+    gemma3=case(VIT, SQUARE_KEYS | {"vision_use_head": FLAG}, top={"mm_tokens_per_image": 4}),
+    paligemma=case(
+        VIT,
+        SQUARE_KEYS | {"vision_use_head": FLAG},
+        TIED | {"projection_dim": [96], "text_config.model_type": ["gemma", "gemma2"]},
+    ),
+    gemma4=case(
+        VIT | {"num_key_value_heads": 2},
+        VIT_KEYS | {"head_dim": [8], "num_key_value_heads": [1], "position_embedding_size": [9]},
+        TIED
+        | within(
+            "audio_config",
+            {
+                "hidden_size": [32],
+                "num_hidden_layers": [1, 2],
+                "num_attention_heads": [2],
+                "subsampling_conv_channels": [[16, 6]],
+                "conv_kernel_size": [3],
+                "output_proj_dims": [20],
+            },
+        ),
+        GEMMA4_TEXT,
+    ),
+    gemma4_unified=case(
+        {},
+        {
+            "patch_size": [4],
+            "pooling_kernel_size": [2],
+            "mm_embed_dim": [24],
+            "mm_posemb_size": [9],
+            "output_proj_dims": [20],
+        },
+        TIED | {"audio_config.audio_embed_dim": [10, 30]},
+    ),
+    glm4v=case(GRID, GRID_KEYS | {"image_size": [64], "attention_bias": FLAG}, EITHER_TIED, MROPE),
+    glm4v_moe=case(
+        GRID,
+        GRID_KEYS | {"image_size": [64], "attention_bias": FLAG},
+        EITHER_TIED | within("text_config", {"attention_bias": FLAG, "first_k_dense_replace": [0, 2]}),
+        MROPE | {"head_dim": 48, "moe_intermediate_size": 8, "n_routed_experts": 4, "num_experts_per_tok": 2},
+    ),
+    glm5_next=case(
+        GRID,
+        GRID_KEYS | {"attention_bias": FLAG, "projection_intermediate_size": [12]},
+        TIED | TWO_LAYERS | UNGROUPED,
+        {"num_key_value_heads": 4, "qk_rope_head_dim": 0},
+        skip=("cache",),
+    ),
+    idefics2=case(
+        VIT,
+        SQUARE_KEYS,
+        TIED
+        | OPEN_TEXT
+        | within(
+            "perceiver_config",
+            {
+                "resampler_n_latents": [5],
+                "resampler_depth": [1, 2],
+                "resampler_n_heads": [4, 8],
+                "resampler_head_dim": [6],
+                "num_key_value_heads": [1, 2],
+            },
+        ),
+    ),
+    idefics3=case(VIT, SQUARE_KEYS, TIED | {"scale_factor": [1, 3]}),
+    smolvlm=case(VIT, SQUARE_KEYS, TIED | {"scale_factor": [1, 3]}),
+    internvl=case(
+        VIT,
+        SQUARE_KEYS
+        | {"image_size": [[28, 56]], "patch_size": [7, [14, 7]], "norm_type": ["rms_norm"]}
+        | dict.fromkeys(
+            ("attention_bias", "use_qk_norm", "use_mask_token", "use_absolute_position_embeddings", "use_mean_pooling"),
+            FLAG,
+        ),
+        TIED | OPEN_TEXT | {"downsample_ratio": [0.25, 1.0]},
+        **STATED,
+    ),
+    kimi_k25=case(
+        VIT,
+        VIT_KEYS | {"pos_emb_height": [5], "pos_emb_width": [6], "merge_kernel_size": [[1, 3]]},
+        TIED | UNGROUPED | {"projection_hidden_size": [48]},
+        {"model_type": "kimi_k2", "num_key_value_heads": 4},
+    ),
+    llama4=case(
+        VIT,
+        SQUARE_KEYS | {"projector_input_dim": [12], "projector_output_dim": [18], "vision_output_dim": [22]},
+        EITHER_TIED,
+    ),
+    llava=llava(EITHER_TIED),
+    llava_next=llava(TIED),
+    llava_next_video=llava(
+        EITHER_TIED
+        | {"spatial_pool_mode": ["conv", "max"], "spatial_pool_stride": [3], "spatial_pool_out_channels": [9]}
+    ),
+    llava_onevision=llava(EITHER_TIED),
+    mistral3=case(VIT, SQUARE_KEYS, TIED | PROJECTOR_KEYS | OPEN_TEXT | {"spatial_merge_size": [1, 3]}, **STATED),
+    minicpmv4_6=case(
+        VIT, SQUARE_KEYS | {"window_kernel_size": [[1, 3]]}, TIED | TWO_LAYERS | {"merger_times": [2, 3]}, LINEAR
+    ),
+    mllama=case(
+        {"hidden_size": 48, "num_hidden_layers": 2, "attention_heads": 2, "num_global_layers": 1},
+        {key: values for key, values in SQUARE_KEYS.items() if key != "num_attention_heads"}
+        | {"num_global_layers": [2], "vision_output_dim": [30], "supported_aspect_ratios": [[[1, 1], [2, 2]]]},
+        EITHER_TIED | {"text_config.cross_attention_layers": [[], [1, 2]]},
+        {"cross_attention_layers": [1]},
+        skip=("cross",),  # the oracle runs no image through it
+    ),
+    muse_glimmer=case(
+        VIT,
+        VIT_KEYS | {"patch_temporal": [1], "pos_emb_height": [5], "pos_emb_width": [6]},
+        EITHER_TIED
+        | {"out_hidden_size": [20], "projector_hidden_size": [28]}
+        | within("text_config", {"attention_bias": FLAG, "sliding_window": [5], "num_hidden_layers": [1, 3, 6]}),
+    ),
+    qwen2_audio=audio(
+        {"d_model": [40], "encoder_layers": [1, 3], "encoder_ffn_dim": [12]}, {"d_model": 20, "encoder_layers": 2}
+    ),
+    voxtral=audio(
+        {"hidden_size": [40], "num_hidden_layers": [1, 3], "intermediate_size": [12]},
+        {"hidden_size": 20, "num_hidden_layers": 2},
+    ),
+)
+
+
+@pytest.mark.parametrize("model_type", ["qwen2_vl", "qwen2_5_vl"])
+@pytest.mark.parametrize("tied", FLAG)
+def test_a_flat_file_equals_transformers(model_type, tied):
+    flat = {"model_type": model_type, **DECODER, **MROPE, "tie_word_embeddings": tied, "vision_config": GRID}
+    assert not oracle.differences(flat)
+
+
+@pytest.mark.parametrize("model_type", ["llava", "llava_onevision", "mistral3", "paligemma", "gemma4"])
+def test_a_file_without_its_tower_equals_transformers(model_type):
+    assert not oracle.differences({"model_type": model_type, "text_config": DECODER, "tie_word_embeddings": False})
+
+
+@pytest.mark.parametrize("model_type", ["qwen2_vl", "qwen3_vl_moe", "glm4v_moe", "idefics2", "mllama", "voxtral"])
+def test_defaults_equal_transformers(model_type):
+    values = {"model_type": model_type, "text_config": {"num_hidden_layers": 2}}
+    assert not oracle.differences(values, skip=("cross",), must_build=False)

@@ -1,0 +1,56 @@
+"""How a vision model takes in its text model: tying, flat files, stored names and a missing plugin."""
+
+import pytest
+
+from modelsizer.describing import Describer
+from modelsizer.plugin import Config, Part
+from modelsizer.registry.manager import Registry
+from oracle import DECODER
+
+
+def architecture(model_type, text=None, **top):
+    values = {"model_type": model_type, "text_config": DECODER | (text or {}), "vision_config": {}, **top}
+    return Describer(Registry())(Config(values)).architecture
+
+
+@pytest.mark.parametrize(
+    ("model_type", "outer", "inner", "tied"),
+    [
+        ("gemma3", None, None, True),
+        ("gemma3", False, True, False),
+        ("qwen3_vl", None, True, True),
+        ("qwen2_vl", False, True, True),
+        ("llama4", True, None, False),
+        ("mistral3", None, None, False),
+        ("internvl", None, None, False),
+    ],
+)
+def test_tying(model_type, outer, inner, tied):
+    assert architecture(model_type, {"tie_word_embeddings": inner}, tie_word_embeddings=outer).geometry.tied is tied
+
+
+def test_a_flat_glm_file_equals_a_nested_one():
+    assert architecture("glm4v", text_config=None, **DECODER).weights == architecture("glm4v").weights
+
+
+@pytest.mark.parametrize(
+    ("model_type", "name"),
+    [
+        ("qwen2_vl", "model.layers.0.mlp.up_proj.weight"),
+        ("qwen2_vl", "visual.merger.mlp.2.bias"),
+        ("qwen3_vl_moe", "model.language_model.layers.0.mlp.experts.gate_up_proj"),
+        ("qwen3_vl_moe", "lm_head.weight"),
+        ("gemma3", "language_model.model.embed_tokens.weight"),
+        ("gemma3", "vision_tower.vision_model.encoder.layers.0.self_attn.out_proj.weight"),
+        ("idefics3", "model.text_model.norm.weight"),
+        ("llama4", "language_model.lm_head.weight"),
+    ],
+)
+def test_stored_names(model_type, name):
+    assert name in {weight.name for weight in architecture(model_type).weights}
+
+
+def test_an_unknown_text_model_leaves_the_tower_known():
+    partial = architecture("llava", {"model_type": "not_installed"})
+    assert [gap.part for gap in partial.gaps] == [Part.TEXT]
+    assert partial.weights == tuple(weight for weight in architecture("llava").weights if weight.part is Part.VISION)
