@@ -79,6 +79,13 @@ def test_size_names_the_copy_that_it_left_out(folder):
     assert answer.weights.bytes == SMALL_LLAMA_BYTES and "consolidated.safetensors" in answer.warnings[0]
 
 
+def test_an_index_without_any_shard_leaves_the_config_and_a_warning(folder):
+    for shard in folder.glob("*.safetensors"):
+        shard.unlink()
+    assert weights(folder) == (SMALL_LLAMA_BYTES, "estimated")
+    assert "None of the shards" in modelsizer.size(folder).warnings[0]
+
+
 def test_a_variant_of_one_file_is_refused_rather_than_ignored(folder):
     with pytest.raises(modelsizer.UsageError, match="--quant Q4_K_M"):
         modelsizer.size(f"{folder}/config.json:Q4_K_M")

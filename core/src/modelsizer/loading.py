@@ -108,7 +108,8 @@ def _stored_model(source: Source, checkpoint: Checkpoint | None) -> Model:
         folder = own if posixpath.join(own, CONFIG) in source else folder
     if config := source.json(folder, CONFIG):
         model = _with_side_files(source, folder, config)
-        return attrs.evolve(model, checkpoint=checkpoint, warnings=(*model.warnings, *_left_out(source, checkpoint)))
+        notes = _left_out(source, checkpoint) if checkpoint else _unread_index(source)
+        return attrs.evolve(model, checkpoint=checkpoint, warnings=(*model.warnings, *notes))
     if checkpoint is None:
         raise _no_model(source)
     is_pipeline = posixpath.join(folder, PIPELINE_INDEX) in source
@@ -116,13 +117,18 @@ def _stored_model(source: Source, checkpoint: Checkpoint | None) -> Model:
     return Model(origin=origin, checkpoint=checkpoint, unknown=(f"{origin.name} {why}.",))
 
 
-def _left_out(source: Source, checkpoint: Checkpoint | None) -> tuple[str, ...]:
+def _left_out(source: Source, checkpoint: Checkpoint) -> tuple[str, ...]:
     """Worth a word only if we did the choosing, and among files that could be taken for a part of this copy."""
-    if checkpoint is None or source.origin.file or source.origin.variant:
+    if source.origin.file or source.origin.variant:
         return ()
     alike = [name for name in checkpoint.ignored_files if name.endswith(f".{checkpoint.format}")]
     more = f" and {len(alike) - 1:,} more, which `modelsizer inspect` lists" if len(alike) > 1 else ""
     return (f"One copy of the weights is counted. Left out: {alike[0]}{more}.",) if alike else ()
+
+
+def _unread_index(source: Source) -> tuple[str, ...]:
+    indexes = [source.label(name) for name in source.names if name.endswith(".index.json")]
+    return (f"None of the shards in {indexes[0]} could be read, so the config alone is sized.",) if indexes else ()
 
 
 def _no_model(source: Source) -> NotFoundError:
