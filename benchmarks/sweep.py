@@ -15,6 +15,7 @@ import tempfile
 import warnings
 from collections import Counter
 from collections.abc import Iterator
+from fractions import Fraction
 from typing import Any
 
 import torch
@@ -25,7 +26,9 @@ from transformers.models.auto import modeling_auto
 
 import modelsizer
 
-SHORT, LONG = 4, 8  # within every default window, and whole groups for the caches that pool 4 tokens
+LENGTHS = (4, 8)  # within every default window
+POOLED, POOLED_LENGTHS = "compressed_states", (128, 256)  # whole groups, for a cache that pools up to 128 tokens
+KEYS_ARE_VALUES = ("deepseek_v4",)  # transformers keeps that one tensor twice
 ENCODED = 3
 FAR = 1 << 20  # beyond every window
 LEAST_RIGHT_SHARE = 0.9
@@ -98,28 +101,42 @@ def cache_after(model: Any, tokens: int) -> Any:
     return getattr(cache, "self_attention_cache", cache).layers
 
 
-def held(layer: Any) -> Iterator[torch.Tensor]:
-    """Every tensor of numbers that a layer of the cache holds, less the column that a convolution is done with."""
+def held(layer: Any) -> Counter[str]:
+    """The elements in a layer of the cache, by attribute, less the column that a convolution is done with."""
+    elements: Counter[str] = Counter()
     for name, value in vars(layer).items():
         for tensor in tree_leaves(value):
             if isinstance(tensor, torch.Tensor) and tensor.is_floating_point():
-                yield tensor[..., 1:] if name == "conv_states" else tensor
+                elements[name] += (tensor[..., 1:] if name == "conv_states" else tensor).numel()
+    return elements
+
+
+def growth(model: Any, short: int, long: int) -> Iterator[tuple[Any, str, int, Fraction]]:
+    """For each layer and attribute, the elements that are always there and those that a token adds."""
+    with torch.no_grad(), ShapesOnly():
+        layers = list(zip(cache_after(model, short), cache_after(model, long), strict=True))
+    for before, after in layers:
+        few = held(before)
+        for name, many in held(after).items():
+            per_token = Fraction(many - few[name], long - short)
+            yield after, name, int(many - long * per_token), per_token
 
 
 def reference_cache(model: Any) -> dict[str, int] | None:
-    """Elements of state, and of a long context, or None if a pass on the meta device does not get through."""
+    """Elements of state, and of a long context. None if a pass on the meta device does not get through."""
     try:
-        with torch.no_grad(), ShapesOnly():
-            short, long = (cache_after(model, tokens) for tokens in (SHORT, LONG))
+        streams = list(growth(model, *LENGTHS))
+        if any(name == POOLED for _, name, *_ in streams):
+            streams = [stream for stream in streams if stream[1] != POOLED]
+            streams += [stream for stream in growth(model, *POOLED_LENGTHS) if stream[1] == POOLED]
     except Exception:
         return None
-    elements = Counter(dict.fromkeys(("state", "tokens"), 0))
-    for before, after in zip(short, long, strict=True):
-        few, many = (sum(tensor.numel() for tensor in held(layer)) for layer in (before, after))
-        per_token = (many - few) // (LONG - SHORT)
-        elements["state"] += few - SHORT * per_token
-        elements["tokens"] += getattr(after, "sliding_window", FAR) * per_token
-    return dict(elements)
+    state = tokens = 0
+    for layer, name, fixed, per_token in streams:
+        if not (name == "values" and model.config.model_type in KEYS_ARE_VALUES):
+            state += fixed
+            tokens += int(per_token * (FAR if name == POOLED else getattr(layer, "sliding_window", FAR)))
+    return {"state": state, "tokens": tokens}
 
 
 def our_figures(model: Any, plugin: str | None) -> dict[str, int | None]:
@@ -128,7 +145,9 @@ def our_figures(model: Any, plugin: str | None) -> dict[str, int | None]:
         size = modelsizer.size(folder, context=FAR, plugin=plugin)
     cache = size.cache
     tokens = None if cache.kv_bytes is None else (cache.kv_bytes + (cache.indexer_bytes or 0)) // 2
-    return {"parameters": size.parameters.total, "state": cache.state_elements, "tokens": tokens}
+    figures = {"parameters": size.parameters.total, "tokens": tokens}
+    # The room for tokens that wait to be pooled differs by engine, and is marked so.
+    return figures if cache.state_basis == "estimated" else {**figures, "state": cache.state_elements}
 
 
 def judge(model: Any, plugin: str | None) -> tuple[str, str]:

@@ -130,6 +130,11 @@ def test_a_tensor_that_the_model_does_not_load_is_named(size):
     assert "value_head.weight" in answer.warnings[0]
 
 
+def test_a_small_tensor_that_is_not_stored_is_not_counted(size):
+    answer = size({name: tensor for name, tensor in llama().items() if name != "model.norm.weight"})
+    assert (counted(answer), answer.cache.kv_bytes) == ((BODY + TABLE - WIDTH, "estimated"), 2 * 2 * 16 * 2)
+
+
 @pytest.mark.parametrize("name", ["mtp.layers.0", "model.layers.2"])
 def test_draft_layers_that_the_config_does_not_tell_of_are_counted_apart(size, name):
     answer = size(llama() | layer(name) | {f"{name}.eh_proj.weight": noise(WIDTH, 2 * WIDTH)})

@@ -77,7 +77,11 @@ def _disputed(model: Model, pair: Pair) -> Model:
         basis = None if is_slight else Basis.ESTIMATED
         return _answered(model, pair, f"{told} What the config does not describe is not counted.", basis)
     if is_slight and not has_more_layers and not any(map(_shapes_cache, pair.lacking)):
-        return _answered(model, pair, f"{told} The parameters follow the config.", Basis.ESTIMATED)
+        if pair.surplus or pair.comparison.reshaped:
+            return _answered(model, pair, f"{told} The parameters follow the config.", Basis.ESTIMATED)
+        absent = {weight for match in pair.lacking for weight in match.weights}
+        pair = pair.with_weights(weight for weight in pair.architecture.weights if weight not in absent)
+        return _answered(model, pair, f"{told} What is missing is not counted.", Basis.ESTIMATED)
     reason = f"{told} Only the files are sized. For the model that the config describes, name the config alone."
     return attrs.evolve(model, architecture=None, caches=None, unknown=(reason,))
 
@@ -90,7 +94,7 @@ def _share(differences: tuple[Match, ...], pair: Pair) -> float:
 def _first_of(differences: tuple[Match, ...]) -> str:
     first = max(differences, key=lambda match: abs(match.listed_parameters - match.stored_parameters))
     what = str(first) if first.weights and first.tensors else f"{first} is {'missing' if first.weights else 'extra'}"
-    return what + (f", and {len(differences) - 1:,} more differ" if differences[1:] else "")
+    return what + (f" (the largest of {len(differences):,} differences)" if differences[1:] else "")
 
 
 def _has_strange_packing(comparison: Comparison) -> bool:

@@ -134,7 +134,9 @@ def _encoded_tokens(model: Model, media: MediaCost, context_tokens: int | None) 
     """What cross-attention reads: a vision model's image features, or else an input as long as the context."""
     if model.geometry.vision is None:
         return context_tokens
-    return media.count * media.tokens.cross_tokens if media.tokens else 0
+    if media.tokens is None:
+        return None if media.why_unknown else 0
+    return media.count * media.tokens.cross_tokens
 
 
 def _context_warnings(context_tokens: int | None, limit: int | None, media: MediaCost) -> list[str]:

@@ -22,8 +22,10 @@ def part_finder(model: PreTrainedModel) -> Callable[[str], Part]:
 
     found = {placed(name) for name, _ in model.named_parameters()}
     rest = Part.TEXT
-    if Part.TEXT in nested.values() or not found - {None}:
-        rest = next((tower for tower in (Part.VISION, Part.OTHER) if tower in found), _own_part(model))
+    if Part.TEXT in nested.values():
+        rest = next((tower for tower in (Part.VISION, Part.OTHER) if tower in found), rest)
+    elif Part.TEXT not in found:  # perhaps an image classifier
+        rest = _image_part(model) or rest
     return lambda name: placed(name) or rest
 
 
@@ -41,10 +43,6 @@ def _nested_models(model: PreTrainedModel) -> dict[str, Part]:
             if part:
                 nested[f"{name}."] = part
     return dict(reversed(nested.items()))
-
-
-def _own_part(model: PreTrainedModel) -> Part:
-    return _image_part(model) or Part.TEXT
 
 
 def _image_part(model: PreTrainedModel) -> Part | None:
