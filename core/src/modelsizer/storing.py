@@ -4,6 +4,7 @@ from modelsizer.dtypes import BF16, FP16, FP32, find_dtype
 from modelsizer.errors import UnknownError, UsageError
 from modelsizer.registry.claims import Group
 from modelsizer.registry.manager import Registry
+from modelsizer.sources.checkpoints import HUB_FORMAT
 from modelsizer.values.basis import Basis
 from modelsizer.values.checkpoint import Checkpoint, Scheme, StoredTensor
 from modelsizer.values.model import Model
@@ -24,8 +25,9 @@ def predict_checkpoint(registry: Registry, model: Model, scheme: Scheme) -> Chec
 
     what = f"as {scheme.name}" if scheme.name else "as its config quantizes it"
     absent = [name for name in catalog.listed_names(Group.FORMATS) if name not in installed]
-    if hints := [catalog.install_hint(Group.FORMATS, name) for name in absent if scheme.format in (None, name)]:
-        raise UnknownError(f"No installed plugin can weigh the model {what}. {' '.join(filter(None, hints))}")
+    wanted = scheme.format or (None if scheme.name else HUB_FORMAT)
+    if hint := catalog.install_hint(Group.FORMATS, *(name for name in absent if wanted in (None, name))):
+        raise UnknownError(f"No installed plugin can weigh the model {what}. {hint}")
     if scheme.name:
         kind = f"{scheme.format} quant" if scheme.format else "quant"
         raise UsageError(f"{scheme.name!r} is not a known {kind}. `modelsizer size --help` gives examples.")

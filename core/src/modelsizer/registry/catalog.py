@@ -24,13 +24,6 @@ class Listing:
     """A git URL, or a folder of this repository."""
     claims: Mapping[str, list[str]]
 
-    @property
-    def install_command(self) -> str:
-        """Never a bare name, for which pip would take a stranger's package from the index."""
-        source = self.source if "://" in self.source else _own_source(self.source)
-        sources = [_own_source("core"), source] if self.is_first_party else [source]
-        return shlex.join(["pip", "install", *sources])
-
 
 @functools.cache
 def listings() -> tuple[Listing, ...]:
@@ -47,11 +40,16 @@ def is_first_party(distribution: str) -> bool:
     return any(listing.distribution == distribution and listing.is_first_party for listing in listings())
 
 
-def install_hint(group: Group, name: str) -> str | None:
-    for listing in listings():
-        if name in listing.claims.get(group, ()):
-            return f"The {listing.distribution} plugin serves it: {listing.install_command}"
-    return None
+def install_hint(group: Group, *names: str) -> str | None:
+    """Never gives a bare name, for which pip would take a stranger's package from the index."""
+    serving = (next((one for one in listings() if name in one.claims.get(group, ())), None) for name in names)
+    wanted = [listing for listing in serving if listing]
+    if not wanted:
+        return None
+    sources = [one.source if "://" in one.source else _own_source(one.source) for one in wanted]
+    core = [_own_source("core")] if any(listing.is_first_party for listing in wanted) else []
+    command = shlex.join(["pip", "install", *core, *sources])
+    return f"Install {' and '.join(listing.distribution for listing in wanted)}: {command}"
 
 
 def listed_names(group: Group) -> list[str]:
