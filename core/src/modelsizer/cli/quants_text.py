@@ -52,7 +52,7 @@ def _free(free_bytes: int | None, name: str = "") -> str:
 
 def _row(row: QuantRow, is_recommended: bool) -> tuple[Cell, ...]:
     name = styled(f"{'>' if is_recommended else ' '} {row.quant}", "bold" if is_recommended else "")
-    size = "?" if row.weight_bytes is None else f"{row.weight_bytes / GIB:,.1f}"
+    size = "?" if row.weight_bytes is None else f"{row.weight_bytes / GIB:,.2f}"
     if row.status is not Status.FITS or row.run_type is None:
         verdict, style = VERDICTS[row.status]
         return name, size, styled(verdict.lower(), style.removeprefix("bold "))

@@ -42,6 +42,9 @@ class Planner:
             options.get("frames"),
             options.get("max_pixels"),
         )
+        # One image through a projector has a known worst case. Several, or a video, may outgrow any context.
+        has_projector = bool(self.model.checkpoint and self.model.checkpoint.projector_bytes)
+        self._is_media_bounded = has_projector and self._media.count == 1 and options.get("frames") is None
         self.workload = attrs.evolve(
             workload,
             media=self._media.tokens,
@@ -62,7 +65,9 @@ class Planner:
         ]
         if self._media.is_asked_for:
             warnings += self._media.overflow_warnings(plan.context_tokens)
-            if self._media.why_unknown and plan.status is Status.FITS:
+            if self._media.why_unknown and self._is_media_bounded:
+                warnings.append("The image's tokens are not known, so room is kept for a large one.")
+            elif self._media.why_unknown and plan.status is Status.FITS:
                 reason = f"It fits, but what the media add is not known. {self._media.why_unknown}"
                 plan = attrs.evolve(plan, status=Status.UNKNOWN, reason=reason)
         source = self.model.origin.name

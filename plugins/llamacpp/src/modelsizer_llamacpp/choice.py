@@ -59,7 +59,7 @@ def choose_quant(request: Request) -> tuple[Solution, str]:
 
     if request.gpus and (found := largest(4, 9, _is_all_on_gpu)):
         is_lossless = nominal_bits(found.checkpoint.variant or "") >= 8
-        why = "It runs wholly on the GPU, and more bits gain next to nothing."
+        why = "It is all but lossless, and the GPU has room for it."
         return found, why if is_lossless else "It is the largest that runs wholly on the GPU."
     usual_quant = min(choices, key=lambda quant: abs(nominal_bits(quant) - nominal_bits(USUAL_QUANT)))
     usual = solved(usual_quant)

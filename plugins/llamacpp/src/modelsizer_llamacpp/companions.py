@@ -87,7 +87,8 @@ def _gguf(model: Model) -> Checkpoint:
 def _encoder_bytes(request: Request) -> int:
     """An estimate of the vision encoder's buffer. It takes one image or frame at a time."""
     media, tower = request.workload.media, request.model.geometry.vision or Tower()
-    asked_tokens = media.visual_tokens // media.frames if media and request.workload.media_count else 0
+    image_tokens = media.visual_tokens // media.frames if media else MOST_IMAGE_TOKENS
+    asked_tokens = image_tokens if request.workload.media_count else 0
     patches = PATCHES_PER_TOKEN * min(max(asked_tokens, WARM_UP_TOKENS), MOST_IMAGE_TOKENS)
     scores = 0 if request.settings.flash_attention else (tower.heads or USUAL_TOWER_HEADS) * patches
     return FLOAT_BYTES * patches * (ENCODER_WIDTHS * (tower.hidden_size or USUAL_TOWER_WIDTH) + scores)

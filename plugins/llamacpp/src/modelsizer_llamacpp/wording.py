@@ -93,6 +93,10 @@ def warnings(solution: Solution) -> Iterator[str]:
         yield f"-c wins over --context, and gives a sequence {tokens:,} tokens."
     if flags.slots and workload.sequences not in (None, flags.slots):
         yield "-np wins over --sequences."
+    if flags.gpu_layers and not solution.sizer.gpus:
+        yield "-ngl is left out: there is no GPU. Name one with --gpu or --vram."
+    if solution.checkpoint.files and request.model.origin.asked_revision and request.model.origin.repo_id:
+        yield "-hf fetches the main branch. For the revision that was sized, download its file and name it with -m."
     if limit and tokens > padded(limit):
         yield f"The context of {tokens:,} tokens is more than the model's limit of {limit:,}."
     if workload.depth_tokens > solution.cells.stream:
