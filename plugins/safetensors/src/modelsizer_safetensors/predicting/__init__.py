@@ -12,7 +12,7 @@ from modelsizer_safetensors.predicting import recipes
 from modelsizer_safetensors.predicting.encodings import DTYPE_BITS, Encoding
 from modelsizer_safetensors.predicting.layers import Layer, Recipe, module_name
 
-MAX_SINGLED_OUT = 1024  # experts of one layer that are matched one by one; any more follow the last
+MAX_SINGLED_OUT = 200_000  # expert matrices that are matched one by one; any more follow their layer's last
 _FLOATS = {"fp32": "F32", "float32": "F32", "fp16": "F16", "float16": "F16", "half": "F16", "bfloat16": "BF16"}
 _FLOATS_ALSO_IN_GGUF = {"f32": "F32", "f16": "F16", "bf16": "BF16"}
 _ONE_EXPERT = re.compile(r'experts[^a-z"]{1,8}\d')
@@ -48,7 +48,7 @@ def _require_roles(model: Model) -> None:
 
 
 def _names_single_experts(settings: Config) -> bool:
-    return bool(_ONE_EXPERT.search(json.dumps(dict(settings.values))))
+    return bool(_ONE_EXPERT.search(json.dumps(dict(settings.values)).replace("[0-9]", "")))
 
 
 def _checkpoint(model: Model, recipe: Recipe, dtype: str, expert_by_expert: bool = False) -> Checkpoint:
@@ -59,21 +59,23 @@ def _checkpoint(model: Model, recipe: Recipe, dtype: str, expert_by_expert: bool
         if gap.part not in recipe.omitted:
             raise UnknownError(gap.reason)
     dtype = "F16" if recipe.half_precision and dtype == "F32" else dtype
+    stacks = sum(weight.copies > 1 for weight in architecture.weights)
+    singled_out = max(1, MAX_SINGLED_OUT // max(1, stacks)) if expert_by_expert else 1
     tensors = tuple(
         tensor
         for weight in architecture.weights
         if weight.part not in recipe.omitted
-        for encoding, copies in _encodings(weight, recipe, expert_by_expert).items()
+        for encoding, copies in _encodings(weight, recipe, singled_out).items()
         for tensor in _store(_some(weight, copies), encoding, dtype)
     )
     return Checkpoint(format="safetensors", tensors=tensors, basis=Basis.ESTIMATED, variant=recipe.name)
 
 
-def _encodings(weight: Weight, recipe: Recipe, expert_by_expert: bool) -> Counter[Encoding | None]:
+def _encodings(weight: Weight, recipe: Recipe, singled_out: int) -> Counter[Encoding | None]:
     """How many of a weight's copies get each encoding."""
     if len(weight.shape) < 2 or not weight.elements:
         return Counter({None: weight.copies})
-    matched = min(weight.copies, MAX_SINGLED_OUT) if expert_by_expert else 1
+    matched = min(weight.copies, singled_out)
     counts = Counter(recipe.encode(Layer(weight, copy)) for copy in range(matched - 1))
     counts[recipe.encode(Layer(weight, weight.copies - 1))] += weight.copies - matched + 1
     return counts

@@ -11,6 +11,7 @@ from modelsizer.plugin import Config, ConfigError
 from modelsizer_safetensors.predicting.layers import Layer, Steps, steps
 
 MAX_MATCHING_SECONDS = 2.0  # of processor time for one list; published lists take a hundredth of that
+SECONDS_PER_LAYER = 30e-6  # added for each look-up, so that a model with many experts is not refused
 MAX_PATTERN_LENGTH = 20_000
 MAX_REPEATS = 10_000  # the product of a pattern's counts, such as {3}, which compiling unrolls
 _PLAIN_NAME = re.compile(r"[\w.-]*")
@@ -58,6 +59,7 @@ class Matcher:
         if not self._patterns or (named is not None and self._syntax is Syntax.EXACT):
             return named
         started = time.process_time()
+        self._seconds_left += SECONDS_PER_LAYER
         try:
             for position, pattern in self._patterns.items():
                 if named is not None and position > named:
