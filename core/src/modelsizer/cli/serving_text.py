@@ -15,20 +15,22 @@ def print_serving(page: Page, plan: Plan) -> None:
         budgets = plan.budgets[start : start + BUDGETS_ABREAST]
         page.line()
         header = ("GiB on each card", *(_ranges(budget.pools) for budget in budgets))
-        page.table(_subtraction(budgets), "l" + "r" * len(budgets), header)
+        page.table(
+            _subtraction(budgets, "left for the cache" if plan.serving else "left"), "l" + "r" * len(budgets), header
+        )
     if plan.serving and plan.serving.by_context:
         page.line()
         _print_requests(page, plan.serving.by_context)
 
 
-def _subtraction(budgets: Sequence[Budget]) -> Iterator[tuple[Cell, ...]]:
+def _subtraction(budgets: Sequence[Budget], remainder: str) -> Iterator[tuple[Cell, ...]]:
     yield "  memory", *(_gib(budget.total_bytes) for budget in budgets)
     deductions = [dict(budget.deductions) for budget in budgets]
     for label in dict.fromkeys(label for sizes in deductions for label in sizes):
         if any(sizes.get(label) for sizes in deductions):
             yield f"- {label}", *(_gib(sizes.get(label, 0)) for sizes in deductions)
     left = (styled(_gib(budget.left_bytes), "bold red" if budget.left_bytes < 0 else "bold") for budget in budgets)
-    yield styled("= left for the cache", "bold"), *left
+    yield styled(f"= {remainder}", "bold"), *left
 
 
 def _print_requests(page: Page, rows: Sequence[Concurrency]) -> None:

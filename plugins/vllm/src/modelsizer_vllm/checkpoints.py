@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 
 import attrs
 
 from modelsizer.plugin import Checkpoint, Model, Scheme, SettingsError, UnknownError
 from modelsizer_vllm.flags import Flags
+from modelsizer_vllm.loaded import Loaded, loaded_bytes
 
 Quantize = Callable[[Model, Scheme], Checkpoint]
 FORMAT = "safetensors"
@@ -21,6 +23,7 @@ COMPARED = (
 )  # as recommended: more bits first, then more cards that run it
 WORTHWHILE_SHARE = 0.9  # a format counts as smaller below this share of the present size
 _AS_SERVED = {"f16": "fp16", "f32": "bf16", "fp32": "bf16"}  # vLLM casts 32-bit weights down unless told not to
+_WIDE_DTYPES = ("float", "float32")
 _FLOATS = {"fp32": "float32", "f32": "float32", "fp16": "float16", "f16": "float16", "bf16": "bfloat16"}
 # The values of --quantization that convert a 16-bit checkpoint as it loads, with the quant that results.
 _AT_LOAD = {
@@ -47,14 +50,27 @@ _BEFOREHAND = {
 }
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, eq=False)
 class Served:
+    model: Model
     checkpoint: Checkpoint
     quant: str
-    flags: Flags
-    """The user's, and any that make vLLM convert the weights."""
+    dtype: str | None
+    quantization: str | None
+    """With `dtype`, the flags that make vLLM load it so."""
     is_elsewhere: bool = False
     """vLLM cannot make it from the model's own files, so another repository is needed."""
+
+    @property
+    def float_bytes(self) -> int:
+        """A 32-bit checkpoint is cast to 16 bits unless `--dtype` says otherwise."""
+        return 4 if self.dtype in _WIDE_DTYPES else 2
+
+    @cached_property
+    def loaded(self) -> Loaded:
+        if self.model.architecture is None:
+            raise UnknownError(self.model.unknown[0])
+        return loaded_bytes(self.checkpoint, self.model.architecture, self.float_bytes)
 
 
 def own_quant(model: Model, quantize: Quantize) -> str:
@@ -93,12 +109,13 @@ def choose_checkpoint(model: Model, quant: str | None, flags: Flags, quantize: Q
         if quant not in (None, converted):
             raise SettingsError(f"--quantization makes the weights {converted}, not {quant}. Leave one of them out.")
         quant = converted
-    elif quant is None and model.quantization is None and flags.dtype in ("float", "float32"):
+    elif quant is None and model.quantization is None and flags.dtype in _WIDE_DTYPES:
         quant = "fp32"
     if quant is not None and quant != own:
         return _converted(model, quant, flags, quantize(model, Scheme(name=quant, format=FORMAT)))
     _refuse_foreign(model, own)
-    return Served(checkpoint=model.checkpoint or quantize(model, Scheme()), quant=own, flags=flags)
+    checkpoint = model.checkpoint or quantize(model, Scheme())
+    return Served(model=model, checkpoint=checkpoint, quant=own, dtype=flags.dtype, quantization=flags.quantization)
 
 
 def _converted(model: Model, quant: str, flags: Flags, checkpoint: Checkpoint) -> Served:
@@ -107,9 +124,11 @@ def _converted(model: Model, quant: str, flags: Flags, checkpoint: Checkpoint) -
     is_convertible = model.quantization is None and not _is_foreign(model)
     method = (flags.quantization or ("fp8" if quant == "fp8" else None)) if is_convertible else None
     return Served(
+        model=model,
         checkpoint=checkpoint,
         quant=quant,
-        flags=attrs.evolve(flags, dtype=flags.dtype or dtype, quantization=method),
+        dtype=flags.dtype or dtype,
+        quantization=method,
         is_elsewhere=not (is_convertible and (dtype or method in _AT_LOAD)),
     )
 

@@ -20,7 +20,7 @@ from modelsizer.plugin import (
 from modelsizer_vllm.checkpoints import Served
 from modelsizer_vllm.flags import Flags
 from modelsizer_vllm.layouts import Layouts
-from modelsizer_vllm.loaded import Loaded, loaded_bytes
+from modelsizer_vllm.loaded import Loaded
 from modelsizer_vllm.versions import Rules
 
 MIB, GIB = 1 << 20, 1 << 30
@@ -45,13 +45,11 @@ class Deployment:
 
     @property
     def float_bytes(self) -> int:
-        """A 32-bit checkpoint is cast to 16 bits unless `--dtype` says otherwise."""
-        return 4 if self.flags.dtype in ("float", "float32") else 2
+        return self.served.float_bytes
 
     @cached_property
     def loaded(self) -> Loaded:
-        every = loaded_bytes(self.served.checkpoint, self.architecture, self.float_bytes)
-        return {weight: size for weight, size in every.items() if weight.part not in self.skipped_parts}
+        return {weight: size for weight, size in self.served.loaded.items() if weight.part not in self.skipped_parts}
 
     @cached_property
     def skipped_parts(self) -> set[Part]:

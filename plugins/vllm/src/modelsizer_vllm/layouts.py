@@ -76,13 +76,12 @@ class Layouts:
         for kv_heads in self._kv_heads:
             if kv_heads % size and size % kv_heads:
                 return f"the model's {kv_heads} KV heads"
-        return None
+        return next((f"the model's layers of width {width:,}" for width in self._split_widths if width % size), None)
 
     def _chosen_sizes(self, cards: int, flags: Flags) -> Iterator[int]:
         for size in range(1, min(cards, CARDS_PER_NODE) + 1):
             layout = Parallelism(tensor=size, expert=self._deals_experts(size, flags))
-            divides_widths = all(width % size == 0 for width in self._split_widths)
-            if not self._obstacle(size) and divides_widths and not self.splits_scales(layout):
+            if not self._obstacle(size) and not self.splits_scales(layout):
                 yield size
 
     def _deals_experts(self, size: int, flags: Flags) -> bool:
@@ -91,10 +90,9 @@ class Layouts:
         return not self._keeps_blocks(size, experts=True)
 
     def _keeps_blocks(self, size: int, *, experts: bool) -> bool:
-        widths = (width for is_expert, width in self._quantized_inputs if is_expert == experts)
-        return size == 1 or all(
-            width % (size * self._block_inputs) == 0 for width in widths if width % self._block_inputs == 0
-        )
+        block = self._block_inputs
+        widths = (width for is_expert, width in self._quantized_inputs if is_expert == experts and width % block == 0)
+        return all(width % (size * block) == 0 for width in widths)
 
     @cached_property
     def _weights(self) -> tuple[Weight, ...]:
@@ -110,9 +108,13 @@ class Layouts:
         return sorted({cache.heads for cache in growing if cache.kind is CacheKind.KV})
 
     @cached_property
-    def _split_widths(self) -> set[int]:
-        widths = {weight.shape[-1] for weight in self._weights if weight.split is Split.INPUT}
-        return widths | {padded_rows(weight) for weight in self._weights if weight.role in TABLES}
+    def _split_widths(self) -> list[int]:
+        """Routed experts are left out, as they can be dealt whole."""
+        sliced = (
+            weight for weight in self._weights if weight.split is Split.INPUT and not weight.role.is_routed_expert
+        )
+        tables = (weight for weight in self._weights if weight.role in TABLES and weight.split is Split.OUTPUT)
+        return sorted({*(weight.shape[-1] for weight in sliced), *map(padded_rows, tables)})
 
     @cached_property
     def _quantized_inputs(self) -> set[tuple[bool, int]]:

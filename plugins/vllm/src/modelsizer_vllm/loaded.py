@@ -12,7 +12,7 @@ TABLES = (Role.EMBEDDING, Role.LAYER_EMBEDDING, Role.HEAD)
 VOCABULARY_MULTIPLE = 64
 _FLOAT_BYTES = {"F32": 4, "F16": 2, "BF16": 2}
 _WRAPPERS = re.compile(r"\b(?:model|language_model|vision_model)\.")
-_EXPERT_INDEX = re.compile(r"(?<=experts\.)\d+")
+_EXPERT_INDEX = re.compile(r"experts\.\d+")
 _LAYER_INDEX = re.compile(r"layers\.(\d+)\.")
 _EXTRAS = re.compile(r"(?:^|\.)(?:mtp\w*|lm_head|rotary_emb)\.")
 
@@ -23,7 +23,7 @@ def loaded_bytes(checkpoint: Checkpoint, architecture: Architecture, float_bytes
     by_name: Counter[str] = Counter()
     for tensor in checkpoint.tensors:
         if tensor.weight is None:
-            by_name[_EXPERT_INDEX.sub("*", tensor.name)] += _in_memory(tensor, float_bytes)
+            by_name[_EXPERT_INDEX.sub("experts.*", tensor.name)] += _in_memory(tensor, float_bytes)
         else:
             loaded[tensor.weight] += _in_memory(tensor, float_bytes)
     if not loaded:

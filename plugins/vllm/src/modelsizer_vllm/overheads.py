@@ -19,29 +19,21 @@ MAX_GRAPH_TOKENS = 512
 MAX_LATENT_WORKSPACE_TOKENS = 64 << 10
 MAX_PATCHES_PER_TOKEN = 16  # the most that any projector pools, as Gemma 3's does
 
-_EXPANDING = {
-    Role.GATE: "mlp",
-    Role.UP: "mlp",
-    Role.GATE_UP: "mlp",
-    Role.SHARED_GATE: "mlp",
-    Role.SHARED_UP: "mlp",
-    Role.SHARED_GATE_UP: "mlp",
-    Role.DOWN: "mlp",
-    Role.SHARED_DOWN: "mlp",
-    Role.EXPERT_GATE: "mlp",
-    Role.EXPERT_UP: "mlp",
-    Role.EXPERT_GATE_UP: "mlp",
-    Role.EXPERT_DOWN: "mlp",
-    Role.QUERY: "mixer",
-    Role.KEY: "mixer",
-    Role.VALUE: "mixer",
-    Role.QKV: "mixer",
-    Role.LATENT_QUERY_UP: "mixer",
-    Role.LATENT_KV_UP: "mixer",
-    Role.ATTENTION_OUTPUT: "mixer",
-    Role.RECURRENT_INPUT: "mixer",
-    Role.RECURRENT_OUTPUT: "mixer",
-}
+_MIXER_ROLES = (
+    Role.QUERY,
+    Role.KEY,
+    Role.VALUE,
+    Role.QKV,
+    Role.LATENT_QUERY_UP,
+    Role.LATENT_KV_UP,
+    Role.ATTENTION_OUTPUT,
+    Role.RECURRENT_INPUT,
+    Role.RECURRENT_OUTPUT,
+)
+_MLP_ROLES = tuple(
+    Role(kind + name) for kind in ("", "shared_", "expert_") for name in ("gate", "up", "gate_up", "down")
+)
+_BLOCKS = dict.fromkeys(_MIXER_ROLES, "mixer") | dict.fromkeys(_MLP_ROLES, "mlp")
 _CONTRACTING = (Role.DOWN, Role.SHARED_DOWN, Role.EXPERT_DOWN, Role.ATTENTION_OUTPUT, Role.RECURRENT_OUTPUT)
 
 
@@ -102,8 +94,8 @@ class Overheads:
         blocks: Counter[tuple[int | None, str]] = Counter()
         weights = [weight for weight in self._deployment.loaded if weight.part is part and len(weight.shape) == 2]
         for weight in weights:
-            if weight.role in _EXPANDING and weight.layer is not None:
-                blocks[weight.layer, _EXPANDING[weight.role]] += _width(weight, ranks, deals_experts)
+            if weight.role in _BLOCKS and weight.layer is not None:
+                blocks[weight.layer, _BLOCKS[weight.role]] += _width(weight, ranks, deals_experts)
         if not weights:
             return 0
         hidden_size = hidden_size or min(weights[-1].shape)

@@ -6,7 +6,7 @@ from functools import cached_property
 import attrs
 
 from modelsizer.plugin import Device, Hardware, Model, Parallelism, Part, UnknownError, UsageError, Workload
-from modelsizer_vllm.checkpoints import Quantize, choose_checkpoint
+from modelsizer_vllm.checkpoints import Quantize, Served, choose_checkpoint
 from modelsizer_vllm.deployment import Deployment
 from modelsizer_vllm.flags import AUTO_LENGTH, Flags
 from modelsizer_vllm.placement import Placement, Slicing, total_bytes
@@ -25,6 +25,8 @@ class Planner:
     hardware: Hardware
     flags: Flags
     quantize: Quantize
+    checkpoints: dict[tuple[str | None, ...], Served] = attrs.Factory(dict)
+    """Shared with the planners that are derived from this one, as real headers may list 100,000 tensors."""
     _slicings: dict[tuple[int, bool], Slicing] = attrs.field(factory=dict, init=False)
 
     @property
@@ -51,7 +53,10 @@ class Planner:
         model, rules = self.model, rules_for(self.workload.engine_version)
         if model.architecture is None or model.caches is None:
             raise UnknownError(model.unknown[0])
-        served = choose_checkpoint(model, self.workload.quant, self._implied_flags(), self.quantize)
+        key = (self.workload.quant, self.flags.dtype, self.flags.quantization)
+        if key not in self.checkpoints:
+            self.checkpoints[key] = choose_checkpoint(model, self.workload.quant, self.flags, self.quantize)
+        served = self.checkpoints[key]
         deployment = Deployment(
             model=model,
             architecture=model.architecture,
@@ -59,7 +64,7 @@ class Planner:
             workload=self.workload,
             hardware=self.hardware,
             rules=rules,
-            flags=served.flags,
+            flags=attrs.evolve(self._implied_flags(), dtype=served.dtype, quantization=served.quantization),
         )
         for gap in model.architecture.gaps:
             if gap.part not in deployment.skipped_parts and not served.checkpoint.files:
@@ -102,7 +107,7 @@ class Planner:
     def _lengthened(self, start: StartUp) -> StartUp:
         """With no context given, the longest that is not marginal. Told `auto`, vLLM itself leaves nothing to spare."""
         limit = self.model.geometry.max_context
-        if self.pinned_tokens or limit is None:
+        if self.pinned_tokens or limit is None or start.lacks_free_memory:
             return start
         if self.flags.max_model_len == AUTO_LENGTH:
             return StartUp(start.placement, longest_context(start.placement, self.sequences) or start.context_tokens)

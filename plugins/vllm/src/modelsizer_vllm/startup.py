@@ -105,9 +105,14 @@ class StartUp:
             return pinned
         if self.deployment.resizes_cache and self.deployment.hardware.reserve is None:
             return self.default_utilization
+        return min(self.default_utilization, self.free_utilization)
+
+    @cached_property
+    def free_utilization(self) -> float:
+        """The highest that the free memory and the reserve allow."""
         outside = max(self._outside_budget(overhead) for overhead in self._overheads)
         shares = ((free_bytes(card) - outside - self.reserve_bytes(card)) / total_bytes(card) for card in self._cards)
-        return max(0.01, min(self.default_utilization, math.floor(100 * min(shares)) / 100))
+        return max(1, math.floor(100 * min(shares))) / 100
 
     @cached_property
     def lacks_free_memory(self) -> bool:

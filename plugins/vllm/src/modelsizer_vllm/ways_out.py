@@ -35,10 +35,8 @@ def ways_out(planner: Planner, start: StartUp) -> Iterator[Alternative]:
     yield from _less_work(planner, start)
     for change in _settings(asked, start):
         yield from filter(None, [_on_these_cards(asked, change)])
-    more = Change(title="More GPUs", price="the fewest that do, counting whole nodes beyond one")
-    if planner.flags.tensor_parallel_size or planner.flags.pipeline_parallel_size:
-        more = attrs.evolve(more, title="Another layout")
-    yield from filter(None, [_on_the_fewest_cards(asked, more)])
+    if not start.lacks_free_memory:
+        yield from filter(None, [_on_the_fewest_cards(asked, Change(title="GPUs needed", price="the fewest that do"))])
     for change in _smaller_formats(asked, start):
         yield from filter(None, [_on_these_cards(asked, change) or _on_the_fewest_cards(asked, change)])
 
@@ -60,12 +58,10 @@ def _less_work(planner: Planner, start: StartUp) -> Iterator[Alternative]:
 def _settings(planner: Planner, start: StartUp) -> Iterator[Change]:
     """Changes that keep the cards and the numbers' precision."""
     deployment, flags = start.deployment, start.deployment.flags
-    allowed = attrs.evolve(planner, flags=attrs.evolve(planner.flags, gpu_memory_utilization=None))
+    utilization = {"gpu_memory_utilization": min(start.free_utilization, HIGH_UTILIZATION)}
     if start.lacks_free_memory:
-        utilization = {"gpu_memory_utilization": allowed.start().utilization}
         yield Change(title="A budget that is free", price="a smaller cache", flags=utilization)
-    elif start.utilization < HIGH_UTILIZATION and planner.hardware.reserve is None:
-        utilization = {"gpu_memory_utilization": HIGH_UTILIZATION}
+    elif start.utilization < utilization["gpu_memory_utilization"]:
         yield Change(title="More of each card", price="less room for other programs", flags=utilization)
     if not planner.workload.sequences and deployment.batch(start.context_tokens)[1] > FEW_SEQUENCES:
         price = f"at most {FEW_SEQUENCES} requests at once"
@@ -127,7 +123,7 @@ def _on_the_fewest_cards(planner: Planner, change: Change) -> Alternative | None
     arguments = ["--num-gpus", str(count)] * (count > len(cards))
     outcome = f"fits on {layout_text(layout)}"
     if len({card.total_bytes for card in cards}) > 1:
-        return Alternative(change=change.title, cost=f"{outcome}, each like the {start.ranks[0].device.name}")
+        return Alternative(change=change.title, cost=f"{outcome}, using only {start.ranks[0].device.name}")
     if planner.flags.tensor_parallel_size or planner.flags.pipeline_parallel_size:
         sizes = {"tensor_parallel_size": layout.tensor, "pipeline_parallel_size": layout.pipeline}
         change = attrs.evolve(change, flags=change.flags | sizes)

@@ -1,0 +1,154 @@
+"""The budget, the verdict and the planner's choices."""
+
+import pytest
+
+from modelsizer.plugin import (
+    Backend,
+    Checkpoint,
+    Device,
+    Reserve,
+    Role,
+    RunType,
+    SettingsError,
+    Status,
+    UsageError,
+    VisualTokens,
+    Weight,
+)
+
+MIB, GIB = 1 << 20, 1 << 30
+FP8_BLOCKS = {"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}}
+
+
+def value_of(answer, flag):
+    return answer.command[answer.command.index(flag) + 1]
+
+
+def deductions(answer):
+    return dict(answer.budgets[0].deductions)
+
+
+@pytest.mark.parametrize(("version", "utilization"), [("0.19.1", 0.9), ("0.20.0", 0.92)])
+def test_the_default_budget_is_a_share_of_the_card(plan, version, utilization):
+    rows = deductions(plan(version=version))
+    assert rows[f"beyond utilization {utilization}"] == pytest.approx((1 - utilization) * 80 * GIB, abs=2)
+    assert ("CUDA graphs" in rows) == (version == "0.20.0")
+
+
+@pytest.mark.parametrize(("backend", "margin_gib"), [(Backend.CUDA, 1), (Backend.ROCM, 3)])
+def test_the_newest_release_takes_what_is_free_less_a_margin(plan, backend, margin_gib):
+    card = Device(name="card", backend=backend, total_bytes=24 * GIB, free_bytes=20 * GIB)
+    rows = deductions(plan(devices=(card,)))
+    assert (rows["in use by other programs"], rows["vLLM's safety margin"]) == (4 * GIB, margin_gib * GIB)
+
+
+def test_a_budget_that_is_not_free_is_lowered_or_refused(plan):
+    busy = {"devices": (Device(name="card", total_bytes=24 * GIB, free_bytes=12 * GIB),), "version": "0.27"}
+    assert float(value_of(plan(**busy), "--gpu-memory-utilization")) < 0.5
+    refused = plan(flags="--gpu-memory-utilization 0.9", **busy)
+    assert (refused.status, refused.marginal) == (Status.DOES_NOT_FIT, False)
+    assert plan(flags=" ".join(refused.alternatives[0].arguments), **busy).status is Status.FITS
+
+
+@pytest.mark.parametrize("version", ["0.11", "0.35"])
+def test_a_reserve_stays_free(plan, version):
+    answer = plan(reserve=Reserve(bytes=20 * GIB), version=version)
+    assert 20 * GIB < 80 * GIB - answer.pools[1].used_bytes < 22 * GIB
+    assert float(value_of(answer, "--gpu-memory-utilization")) < 0.75
+
+
+def test_the_longest_context_is_the_last_that_fits(plan):
+    longest = plan(gib=(12,)).max_context_tokens
+    at, beyond = plan(gib=(12,), context=longest), plan(gib=(12,), context=longest + 1)
+    assert (at.status, at.marginal, beyond.status, beyond.marginal) == (Status.FITS, True, Status.DOES_NOT_FIT, True)
+
+
+def test_an_open_context_keeps_clear_of_the_margin(plan):
+    answer = plan(gib=(12,), context=None)
+    assert not answer.marginal
+    assert answer.max_context_tokens - answer.context_tokens == pytest.approx(GIB / (64 << 10), abs=256)
+    assert plan(context=None).context_tokens == 131072
+
+
+def test_sequences_must_all_fit(plan):
+    held = int(plan(gib=(24,), flags="--max-num-seqs 64").serving.max_concurrency)
+    assert plan(gib=(24,), sequences=held - 1).status is Status.FITS
+    assert plan(gib=(24,), sequences=held + 2).status is Status.DOES_NOT_FIT
+    with pytest.raises(UsageError, match="fewer than"):
+        plan(flags="--max-num-seqs 4", sequences=8)
+
+
+@pytest.mark.parametrize(("cards", "tensor", "pipeline"), [(2, 2, 1), (3, 1, 3), (6, 2, 3), (8, 8, 1), (16, 8, 2)])
+def test_the_layout_uses_every_card_in_the_fewest_stages(plan, cards, tensor, pipeline):
+    layout = plan(gib=(80,) * cards).parallelism
+    assert (layout.tensor, layout.pipeline) == (tensor, pipeline)
+
+
+def test_experts_are_dealt_whole_where_slices_would_cut_their_blocks(plan, make_model):
+    down = Weight(name="experts.*.down", shape=(4096, 1536), role=Role.EXPERT_DOWN, layer=0, copies=8)
+    model = make_model(extra_weights=[down], keys=FP8_BLOCKS, experts=8)
+    assert "--enable-expert-parallel" not in plan(model, gib=(80,) * 4).command
+    assert "--enable-expert-parallel" in plan(model, gib=(80,) * 8).command
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("-tp 3", r"32 attention heads\. Valid sizes: 1, 2, 4, 8, 16, 32\."),
+        ("-pp 17", "1 to 16"),
+        ("-tp 8", "need 8 GPUs"),
+        ("-ep", "routed experts"),
+    ],
+)
+def test_an_invalid_layout_is_an_error(plan, flags, message):
+    with pytest.raises(SettingsError, match=message):
+        plan(flags=flags, gib=(80,) * 4)
+
+
+def test_the_smallest_card_sets_the_cache(plan):
+    assert (
+        plan(gib=(80, 12)).serving.kv_tokens
+        == plan(gib=(12, 12), flags="--max-num-seqs 1024 --max-num-batched-tokens 8192").serving.kv_tokens
+    )
+
+
+def test_a_card_that_is_too_small_is_left_idle(plan):
+    answer = plan(gib=(4, 24))
+    assert (answer.status, answer.pools[1].capacity_bytes) == (Status.FITS, 24 * GIB)
+    assert any("idle" in warning for warning in answer.warnings)
+
+
+def test_quants_are_made_at_load_or_must_be_found(plan):
+    assert value_of(plan(quant="FP8"), "--quantization") == "fp8"
+    assert plan(flags="-q fp8_per_tensor").pools[1].weight_bytes == (256 + 16 * 148) * MIB
+    assert plan(quant="awq").command[:3] == ("vllm", "serve", "PATH/TO/model-awq")
+
+
+def test_the_most_precise_quant_that_fits_is_recommended(plan):
+    assert [plan(gib=(size,), any_quant=True).quant for size in (24, 8, 6)] == ["bf16", "fp8", "awq"]
+
+
+def test_offloaded_weights_move_to_the_host(plan):
+    answer = plan(flags="--cpu-offload-gb 2")
+    assert (answer.run_type, answer.pools[0].weight_bytes) == (RunType.PARTIAL_OFFLOAD, 2 * GIB)
+    assert answer.pools[1].weight_bytes == plan().pools[1].weight_bytes - 2 * GIB
+
+
+def test_media_count_against_the_context(plan):
+    media = {"media": VisualTokens(height=1, width=1, visual_tokens=5000), "media_count": 2}
+    assert plan(**media).status is Status.DOES_NOT_FIT
+    assert plan(**media, gib=(9,), context=None).context_tokens > 10000
+
+
+@pytest.mark.parametrize(
+    "card", [Device(name="card"), Device(name="chip", backend=Backend.METAL, total_bytes=64 * GIB)]
+)
+def test_cards_that_cannot_be_planned_for_are_unknown(plan, card):
+    answer = plan(devices=(card,))
+    assert (answer.status, answer.pools) == (Status.UNKNOWN, ())
+
+
+def test_another_format_is_unknown(plan, make_model):
+    answer = plan(make_model(checkpoint=Checkpoint(format="gguf", tensors=())))
+    assert answer.status is Status.UNKNOWN
+    assert "gguf" in answer.reason

@@ -1,0 +1,102 @@
+"""`fit --engine vllm` on the geometries of real models."""
+
+import pytest
+
+from command_line import SMALL_LLAMA, run, write_config
+
+LLAMA_70B = SMALL_LLAMA | {
+    "hidden_size": 8192,
+    "intermediate_size": 28672,
+    "num_hidden_layers": 80,
+    "num_attention_heads": 64,
+    "num_key_value_heads": 8,
+    "vocab_size": 128256,
+    "max_position_embeddings": 131072,
+}
+# The family's defaults are DeepSeek-V3's.
+DEEPSEEK_V3 = {
+    "model_type": "deepseek_v3",
+    "max_position_embeddings": 163840,
+    "quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]},
+}
+
+
+def fit(folder, *arguments):
+    return run("fit", folder, "--engine", "vllm", "--ram", 512, "--json", *arguments)
+
+
+def request_bytes(folder, ranks):
+    """The cache that one request of 32,768 tokens takes on a rank."""
+    serving = fit(folder, "--vram", 1000, "-n", ranks, "--context", "32k", "--", "-tp", ranks).json["serving"]
+    return serving["kv_cache_bytes"] / serving["max_concurrency"]
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 8, 16])
+def test_a_latent_cache_does_not_shrink_with_tensor_parallelism(tmp_path, ranks):
+    assert request_bytes(write_config(tmp_path, DEEPSEEK_V3), ranks) == pytest.approx(32768 * 61 * (512 + 64) * 2)
+
+
+@pytest.mark.parametrize(("ranks", "heads"), [(1, 8), (4, 2), (8, 1), (16, 1), (32, 1)])
+def test_a_grouped_cache_stops_shrinking_at_its_kv_heads(tmp_path, ranks, heads):
+    assert request_bytes(write_config(tmp_path, LLAMA_70B), ranks) == pytest.approx(32768 * 80 * 2 * heads * 128 * 2)
+
+
+@pytest.mark.parametrize("version", ["0.10.0", "0.19.1", "0.27.1", "0.35.0"])
+def test_the_figures_of_one_answer_agree(tmp_path, version):
+    answer = fit(
+        write_config(tmp_path, LLAMA_70B), "--gpu", "4xH100", "--context", "32k", "--engine-version", version
+    ).json
+    serving, (budget,), pool = answer["serving"], answer["budgets"], answer["pools"][1]
+    token_bytes = 80 * 2 * 2 * 128 * 2
+    assert budget["left_bytes"] == budget["total_bytes"] - sum(size for _, size in budget["deductions"])
+    assert 0 <= budget["left_bytes"] - serving["kv_cache_bytes"] < 64 * token_bytes
+    assert serving["kv_cache_bytes"] == pool["kv_bytes"] == serving["kv_tokens"] * token_bytes
+    assert serving["max_concurrency"] == serving["kv_tokens"] / 32768
+    assert {"context_tokens": 32768, "requests": int(serving["max_concurrency"])} in serving["by_context"]
+    parts = sum(size for name, size in pool.items() if name.endswith("_bytes") and name != "capacity_bytes")
+    assert pool["capacity_bytes"] - parts == budget["left_bytes"] - serving["kv_cache_bytes"]
+
+
+def test_too_few_cards_lead_to_the_fewest_that_do(tmp_path):
+    arguments = (write_config(tmp_path, LLAMA_70B), "--gpu", "H100", "--sequences", 64, "--context", "32k")
+    finished = fit(*arguments)
+    ways = {way["change"]: way["arguments"] for way in finished.json["alternatives"]}
+    assert finished.code == 3
+    # 131 GiB of weights and 640 of cache are more than one node's 8 x 79.
+    assert ways["GPUs needed"] == ["--num-gpus", "16"]
+    assert {"An fp8 cache", "Weights in fp8", "Weights in awq"} <= ways.keys()
+    assert [fit(*arguments, *way).code for way in ways.values()] == [0] * len(ways)
+    assert fit(*arguments, "-n", 16).json["parallelism"] == {"tensor": 8, "pipeline": 2, "expert": False}
+
+
+def test_every_way_out_on_one_card_fits(tmp_path):
+    arguments = (write_config(tmp_path, max_position_embeddings=131072), "--vram", 3, "--context", "110k")
+    ways = fit(*arguments).json["alternatives"]
+    assert len(ways) >= 3
+    assert [fit(*arguments, *way["arguments"]).code for way in ways] == [0] * len(ways)
+
+
+def test_the_launch_line_is_planned_the_same_again(tmp_path):
+    arguments = (write_config(tmp_path, LLAMA_70B), "--gpu", "3xH100", "--reserve", "10%")
+    first = fit(*arguments, "--sequences", 4, "--quant", "fp8").json
+    assert fit(*arguments, "--", *first["command"][3:]).json["serving"] == first["serving"]
+
+
+def test_the_text_shows_the_subtraction_within_80_columns(tmp_path):
+    finished = run("fit", write_config(tmp_path, LLAMA_70B), "--engine", "vllm", "--gpu", "48xH100", "--ram", 512)
+    lines = [line for line in finished.out.splitlines() if not line.startswith("vllm serve")]
+    assert max(map(len, lines)) <= 80
+    for text in ("gpu0-7", "- weights", "= left for the cache", "Requests at once"):
+        assert text in finished.out
+
+
+def test_quants_compares_safetensors_formats(tmp_path):
+    answer = run("quants", write_config(tmp_path, LLAMA_70B), "--engine", "vllm", "--gpu", "L40S", "--json").json
+    fitting = {row["quant"] for row in answer["quants"] if row["status"] == "fits"}
+    assert (answer["recommended"], answer["quants"][0]["quant"]) == ("awq", "bf16")
+    assert not fitting & {"bf16", "fp8"}
+
+
+def test_an_mlx_conversion_is_refused(tmp_path):
+    finished = fit(write_config(tmp_path, quantization={"bits": 4, "group_size": 64}), "--gpu", "H100")
+    assert (finished.code, finished.json["error"]["kind"]) == (1, "settings")
