@@ -1,6 +1,6 @@
 """GGUF files, real or predicted. Each hook imports its own work, since few commands need them all."""
 
-from modelsizer.plugin import Architecture, Caches, Checkpoint, Config, Files, Model, Scheme, hookimpl
+from modelsizer.plugin import Architecture, Caches, Checkpoint, Config, Files, Model, Scheme, UnknownError, hookimpl
 from modelsizer_gguf.quants import find_quant
 
 
@@ -35,3 +35,8 @@ def kv_per_token(config: Config) -> Caches:
     from modelsizer_gguf.keys import Keys
 
     return least_caches(Keys(config))
+
+
+@hookimpl
+def visual_tokens() -> None:
+    raise UnknownError("A GGUF does not tell how many tokens an image takes. Size the model's config.json for that.")

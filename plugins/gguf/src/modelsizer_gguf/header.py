@@ -57,7 +57,7 @@ class Header:
         """The tensors, each checked against the room that the file has for it."""
         entries = [self._entry() for _ in range(self._tensor_count)]
         data_start = self._cursor.position + -self._cursor.position % self._alignment()
-        sizes = _data_bytes(self.file, entries, data_start)
+        sizes = _data_bytes(self.file, entries, data_start, self._alignment())
         return tuple(
             StoredTensor(
                 entry.name,
@@ -147,14 +147,16 @@ class Header:
         return alignment
 
 
-def _data_bytes(file: File, entries: list[_Entry], data_start: int) -> dict[_Entry, int]:
+def _data_bytes(file: File, entries: list[_Entry], data_start: int, alignment: int) -> dict[_Entry, int]:
     """A type that is newer than our table takes all the room up to the next tensor."""
     ordered = sorted(entries, key=lambda entry: (entry.offset, math.prod(entry.shape)))
-    sizes = {}
+    sizes: dict[_Entry, int] = {}
     for entry, following in itertools.zip_longest(ordered, ordered[1:]):
         room = (following.offset if following else file.size_bytes - data_start) - entry.offset
         size = _known_bytes(file, entry)
-        sizes[entry] = max(room, 1) if size is None else size
+        if size is None:
+            size = max(room, 1) if following else max(room, _least_bytes(entry, sizes, alignment))
+        sizes[entry] = size
         if sizes[entry] <= room:
             continue
         if following:
@@ -162,6 +164,16 @@ def _data_bytes(file: File, entries: list[_Entry], data_start: int) -> dict[_Ent
         needed = data_start + entry.offset + sizes[entry]
         raise damaged(file, f"it is cut off: it has {file.size_bytes:,} bytes, and its tensors end at {needed:,}")
     return sizes
+
+
+def _least_bytes(last: _Entry, sizes: dict[_Entry, int], alignment: int) -> int:
+    """The end of a file bounds nothing if it is cut off, so the last tensor is held to the others of its type."""
+    alike = [
+        (size - alignment) * math.prod(last.shape) // max(math.prod(entry.shape), 1)
+        for entry, size in sizes.items()
+        if entry.type_id == last.type_id
+    ]
+    return max(min(alike, default=1), 1)
 
 
 def _known_bytes(file: File, entry: _Entry) -> int | None:

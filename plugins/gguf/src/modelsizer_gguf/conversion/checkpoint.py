@@ -6,7 +6,7 @@ import attrs
 
 from modelsizer.plugin import Basis, CacheKind, Caches, Checkpoint, Config, Model, Part, Span, TokenCache, UnknownError
 from modelsizer_gguf.caches import with_engine_caches
-from modelsizer_gguf.conversion.metadata import Describer
+from modelsizer_gguf.conversion.metadata import KeyWriter
 from modelsizer_gguf.conversion.recipes import Recipe, find_recipe
 from modelsizer_gguf.conversion.tensors import Converter, projector_bytes
 from modelsizer_gguf.keys import Keys, header_config
@@ -27,7 +27,7 @@ def convert(model: Model) -> Checkpoint:
     recipe = known or Recipe(geometry.model_type or "unknown")
     has_mxfp4 = recipe.architecture == "gpt-oss" and config.child("quantization_config").get("quant_method") == "mxfp4"
     tensors = Converter(architecture, recipe, text, has_mxfp4=has_mxfp4).tensors()
-    metadata = Describer(recipe.architecture, geometry, model.caches or (), tensors).metadata(text)
+    metadata = KeyWriter(recipe.architecture, geometry, model.caches or (), tensors).metadata(text)
     header = header_config(metadata, tensors, config.file)
     checkpoint = Checkpoint(
         format="gguf",

@@ -12,7 +12,7 @@ _NO_CONTEXT_LIMIT = 1 << 20  # what the converter states for a model without pos
 Values = dict[str, Any]
 
 
-class Describer:
+class KeyWriter:
     def __init__(self, architecture: str, geometry: Geometry, caches: Caches, tensors: Sequence[StoredTensor]) -> None:
         self._architecture, self._geometry = architecture, geometry
         self._rule = RULES.get(architecture, Rule())
@@ -41,6 +41,7 @@ class Describer:
             "attention.head_count": geometry.query_heads or 0,
             "attention.head_count_kv": geometry.kv_heads,
             "attention.indexer.key_length": self._indexer.key_dim if self._indexer else None,
+            "attention.q_lora_rank": self._size("attn_q_a", 0),
             "embedding_length_per_layer_input": self._size("proj", -1),
             **self._feed_forward(text),
             **(self._attention_keys() if self._attention else {}),
@@ -109,7 +110,6 @@ class Describer:
             **_lengths(cache.key_dim, rank),
             **_lengths((self._size("attn_k_b", -1) or 0) + rope_dim, self._size("attn_v_b", -2) or 0, "_mla"),
             "attention.kv_lora_rank": rank,
-            "attention.q_lora_rank": self._size("attn_q_a", 0),
             "rope.dimension_count": rope_dim,
         }
 

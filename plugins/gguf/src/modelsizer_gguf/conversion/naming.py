@@ -14,7 +14,8 @@ def _by_ending(**endings: str) -> dict[str, str]:
 _IN_LAYER = _by_ending(
     attn_norm="input_layernorm ln_1 ln_mlp operator_norm attention_layernorm norm",
     attn_norm_2="ln_attn",
-    ffn_norm="post_attention_layernorm pre_feedforward_layernorm pre_ff_layernorm feedforward_layernorm ln_2",
+    ffn_norm="post_attention_layernorm pre_feedforward_layernorm pre_ff_layernorm feedforward_layernorm ln_2 "
+    "pre_mlp_layernorm",
     post_attention_norm="post_self_attn_layernorm",
     post_ffw_norm="post_feedforward_layernorm post_mlp_layernorm",
     attn_q_norm="q_norm q_layernorm query_layernorm",

@@ -65,7 +65,7 @@ _KIMI_DELTA = {
     **{f"{name}_proj": f"ssm_{name}" for name in ("f_a", "f_b", "g_a", "g_b")},
     **{"b_proj": "ssm_beta", "o_norm": "ssm_norm", "o_proj": "attn_output"},
 }
-_RECIPES = {
+RECIPES = {
     **{model_type: Recipe(name) for name, model_types in _PLAIN.items() for model_type in model_types.split()},
     **{name: Recipe(name) for name in _SAME_NAME.split()},
     **dict.fromkeys(("gemma4_text", "gemma4_unified_text"), Recipe("gemma4", halved=())),
@@ -90,7 +90,7 @@ _RECIPES = {
 
 
 def find_recipe(geometry: Geometry) -> Recipe | None:
-    recipe = _RECIPES.get(geometry.model_type or "")
+    recipe = RECIPES.get(geometry.model_type or "")
     if recipe and recipe.architecture == "nemotron_h" and geometry.experts:
         return attrs.evolve(recipe, architecture="nemotron_h_moe")
     return recipe
