@@ -235,6 +235,14 @@ def test_a_flat_file_equals_transformers(model_type, tied):
     assert not oracle.differences(flat)
 
 
+@pytest.mark.parametrize(
+    ("model_type", "saved_as"), [("qwen3_vl", "Qwen3VLModel"), ("gemma3", "Gemma3ForSequenceClassification")]
+)
+def test_another_head_equals_transformers(model_type, saved_as):
+    values = {"model_type": model_type, "text_config": DECODER, "architectures": [saved_as]}
+    assert not oracle.differences(values | {"tie_word_embeddings": False}, skip=("cache", "text", "vision"))
+
+
 @pytest.mark.parametrize("model_type", ["llava", "llava_onevision", "mistral3", "paligemma", "gemma4"])
 def test_a_file_without_its_tower_equals_transformers(model_type):
     assert not oracle.differences({"model_type": model_type, "text_config": DECODER, "tie_word_embeddings": False})

@@ -12,10 +12,10 @@ CLASSIFIERS = ("ForSequenceClassification", "ForTokenClassification", "ForQuesti
 def task(model: Module, config: Config, *known: str) -> str:
     """How the name of the class in `architectures` ends, as `ForMaskedLM` or `Model` do.
 
-    The first of `known` stands in where the config names no class, or is nested in another. A class that ends in
-    none of them gets a warning.
+    A nested config goes by the class that its wrapper gave it as a default. The first of `known` stands in where
+    there is no class. A class that ends in none of them gets a warning.
     """
-    names = () if config.path else config.texts("architectures")
+    names = config.defaults.get("architectures", ()) if config.path else config.texts("architectures")
     if not names:
         return known[0]
     ending = re.search(r"For[A-Z].*|(LMHead|Encoder)?Model$", names[0])

@@ -13,7 +13,9 @@ def text_config(config: Config, usual_type: str, *, either_ties: bool = False) -
     states, else by the wrapper's default. With `either_ties`, a wrapper that says no leaves it to the text model.
     """
     if "text_config" in config:
-        text = config.child("text_config").with_defaults(model_type=usual_type)
+        text = config.child("text_config").with_defaults(
+            model_type=usual_type, architectures=config.texts("architectures")
+        )
     elif "hidden_size" in config or "num_hidden_layers" in config:
         text = config.with_values(model_type=usual_type)
     else:
