@@ -1,7 +1,7 @@
 """Qwen2-Audio and Voxtral: Whisper's encoder in front of any text model."""
 
 from modelsizer.plugin import Config, Module, Part, Role, Split, blocks, family
-from modelsizer_multimodal.common import open_text_config, untied
+from modelsizer_multimodal.text import open_text_config, untied
 
 _WHISPER_KEYS = {
     "hidden_size": "d_model",

@@ -1,7 +1,7 @@
 """The audio towers of Gemma 3n and Gemma 4: two convolutions that shorten the input, then conformer layers."""
 
 from modelsizer.plugin import Config, Module
-from modelsizer_multimodal.common import pair, pairs
+from modelsizer_multimodal.settings import pair, pairs
 
 
 def gemma3n_audio(tower: Module, audio: Config) -> None:

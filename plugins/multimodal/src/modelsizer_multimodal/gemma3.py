@@ -1,7 +1,9 @@
 """Gemma 3 and PaliGemma: SigLIP, and the same number of tokens for every image."""
 
 from modelsizer.plugin import Config, Media, Module, Part, Processor, VisualTokens, blocks, family
-from modelsizer_multimodal.common import constant_cost, fixed_text_config, general_settings, refuse_video, side
+from modelsizer_multimodal.limits import constant_cost, refuse_video
+from modelsizer_multimodal.settings import general_settings, side
+from modelsizer_multimodal.text import fixed_text_config
 from modelsizer_multimodal.towers import SIGLIP, borrowed_config, borrowed_tower, patch_count
 
 _MARKERS = 4  # a blank line and a marker on each side

@@ -1,9 +1,9 @@
 """Gemma 3n. Its config describes the audio tower, but only names the vision tower."""
 
 from modelsizer.plugin import Config, Media, Module, Part, Processor, Role, VisualTokens, family
-from modelsizer_multimodal.common import fixed_text_config
 from modelsizer_multimodal.conformer import gemma3n_audio
 from modelsizer_multimodal.gemma3 import pooled_tokens
+from modelsizer_multimodal.text import fixed_text_config
 
 
 @family(

@@ -16,8 +16,9 @@ from modelsizer.plugin import (
     blocks,
     family,
 )
-from modelsizer_multimodal.common import fixed_text_config, refuse_max_pixels
 from modelsizer_multimodal.conformer import gemma4_audio
+from modelsizer_multimodal.limits import refuse_max_pixels
+from modelsizer_multimodal.text import fixed_text_config
 
 _BODY = "model.language_model"
 _PATCHES = {"patch_size": 16, "pooling_kernel_size": 3}

@@ -2,7 +2,7 @@
 
 from modelsizer.plugin import Config, Module, Role, blocks, family
 from modelsizer_multimodal import glm_tokens
-from modelsizer_multimodal.common import fixed_text_config
+from modelsizer_multimodal.text import fixed_text_config
 from modelsizer_multimodal.towers import patch_count
 
 _BODY = "model.language_model"

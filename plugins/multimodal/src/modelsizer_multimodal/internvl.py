@@ -3,18 +3,10 @@
 import math
 
 from modelsizer.plugin import Config, Media, Module, Processor, Role, VisualTokens, blocks, family
-from modelsizer_multimodal.common import (
-    Size,
-    constant_cost,
-    full_canvases,
-    general_settings,
-    grids_of,
-    open_text_config,
-    pair,
-    refuse_max_pixels,
-    side,
-    tile_limit,
-)
+from modelsizer_multimodal.limits import constant_cost, refuse_max_pixels
+from modelsizer_multimodal.settings import general_settings, pair, side, tile_limit
+from modelsizer_multimodal.text import open_text_config
+from modelsizer_multimodal.tiles import Size, full_canvases, grids_of
 from modelsizer_multimodal.towers import VIT_LARGE, plain_mlp
 
 

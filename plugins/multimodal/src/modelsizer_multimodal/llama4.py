@@ -3,16 +3,10 @@
 import math
 
 from modelsizer.plugin import Config, Media, Module, Processor, Role, VisualTokens, blocks, family
-from modelsizer_multimodal.common import (
-    fixed_text_config,
-    full_canvases,
-    general_settings,
-    least_scaled_grid,
-    refuse_max_pixels,
-    refuse_video,
-    side,
-    tile_limit,
-)
+from modelsizer_multimodal.limits import refuse_max_pixels, refuse_video
+from modelsizer_multimodal.settings import general_settings, side, tile_limit
+from modelsizer_multimodal.text import fixed_text_config
+from modelsizer_multimodal.tiles import full_canvases, least_scaled_grid
 from modelsizer_multimodal.towers import patch_count, plain_mlp
 
 

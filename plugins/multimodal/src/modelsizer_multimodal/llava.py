@@ -2,8 +2,8 @@
 
 from modelsizer.plugin import Config, Module, Part, blocks, family
 from modelsizer_multimodal import llava_tokens
-from modelsizer_multimodal.common import open_text_config
 from modelsizer_multimodal.llava_towers import llava_tower, mistral3_tower, onevision_tower
+from modelsizer_multimodal.text import open_text_config
 from modelsizer_multimodal.towers import borrowed_tower
 
 

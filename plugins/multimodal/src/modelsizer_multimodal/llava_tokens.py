@@ -7,16 +7,10 @@ from collections.abc import Iterator
 import attrs
 
 from modelsizer.plugin import Config, Media, Processor, SettingsError, UnknownError, VisualTokens, blocks
-from modelsizer_multimodal.common import (
-    Size,
-    constant_cost,
-    general_settings,
-    pairs,
-    refuse_max_pixels,
-    refuse_video,
-    side,
-)
+from modelsizer_multimodal.limits import constant_cost, refuse_max_pixels, refuse_video
 from modelsizer_multimodal.llava_towers import llava_tower, mistral3_tower, onevision_tower
+from modelsizer_multimodal.settings import general_settings, pairs, side
+from modelsizer_multimodal.tiles import Size
 from modelsizer_multimodal.towers import CLIP, PIXTRAL, SIGLIP
 
 _TOLERATED_EXCESS = 1.1  # of a side, before OneVision scales its features down

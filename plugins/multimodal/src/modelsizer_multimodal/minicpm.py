@@ -15,7 +15,9 @@ from modelsizer.plugin import (
     blocks,
     family,
 )
-from modelsizer_multimodal.common import Size, grids_of, pair, refuse_max_pixels, tile_limit
+from modelsizer_multimodal.limits import refuse_max_pixels
+from modelsizer_multimodal.settings import pair, tile_limit
+from modelsizer_multimodal.tiles import Size, grids_of
 from modelsizer_multimodal.towers import VIT_BASE, siglip
 
 _ID_TOKENS = 3  # <image_id>, a digit and </image_id>
@@ -25,7 +27,9 @@ _MOST_ROWS = 128  # bounds that search; the published settings reach 72
 
 @family(tie_word_embeddings=False, merger_times=1, vision_config={**VIT_BASE, "window_kernel_size": 2})
 def _minicpmv4_6(config: Config, model: Module) -> None:
-    text_width = model.include(blocks.text_config(config, "qwen3_5_text"), body="model.language_model")
+    # The file keeps Qwen3.5's key for draft layers, but unlike Qwen3.5's class, this one expects none to be stored.
+    text = blocks.text_config(config, "qwen3_5_text").with_values(mtp_num_hidden_layers=0)
+    text_width = model.include(text, body="model.language_model")
     vision = config.child("vision_config")
     seeing = blocks.vision_tower(model / "model", vision)
     siglip(seeing / "vision_tower", vision)
@@ -67,15 +71,16 @@ class _Slicer:
 
     def candidates(self) -> Iterator[Size]:
         """Large images whose thumbnail or slices are just tall enough to round up, and so as wide as can be."""
-        height = 4 * self.side * self.most_slices
+        area = 2 * self.most_slices * self.side**2  # enough for every slice
         grids = [(1, 1), *grids_of(self.most_slices), *grids_of(self.most_slices - 1)]
-        yield height, height
+        yield math.isqrt(area), math.isqrt(area)
         for edge in range(self.cell // 2, int(self.side * math.sqrt(_THINNEST)), self.cell)[:_MOST_ROWS]:
             for scaled_height in (edge, edge + 1):
                 for rows, columns in grids:
                     ratio = (self.side / (scaled_height + 0.1)) ** 2 * columns / rows
                     if 1 / _THINNEST <= ratio <= _THINNEST:
-                        yield height, int(height * ratio)
+                        height = rows * math.ceil(math.sqrt(area / ratio) / rows)
+                        yield height, columns * max(1, int(height * ratio / columns))
 
     def _cells(self, height: int, width: int) -> int:
         ratio = width / height

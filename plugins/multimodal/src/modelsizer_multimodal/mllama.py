@@ -15,17 +15,11 @@ from modelsizer.plugin import (
     blocks,
     family,
 )
-from modelsizer_multimodal.common import (
-    full_canvases,
-    least_scaled_grid,
-    pairs,
-    refuse_max_pixels,
-    refuse_video,
-    side,
-    tile_limit,
-    untied,
-)
+from modelsizer_multimodal.limits import refuse_max_pixels, refuse_video
 from modelsizer_multimodal.llama4 import meta_layer
+from modelsizer_multimodal.settings import pairs, side, tile_limit
+from modelsizer_multimodal.text import untied
+from modelsizer_multimodal.tiles import full_canvases, least_scaled_grid
 from modelsizer_multimodal.towers import patch_convolution, patch_count
 
 _EXTRA_INPUT_TOKENS = 8  # embedded, as the image's marker is, but never predicted
@@ -70,7 +64,8 @@ def _text_model(model: Module, text: Config) -> None:
     embedded = text.size("vocab_size") + _EXTRA_INPUT_TOKENS
     model.tensor("model.embed_tokens.weight", embedded, model.width, role=Role.EMBEDDING)
     model.norm("model.norm")
-    blocks.language_head(model, text)
+    if blocks.task(model, text, "ForConditionalGeneration", "ForCausalLM", "Model") != "Model":
+        blocks.language_head(model, text)
     for layer in model.layers("model.layers", text.depth("num_hidden_layers")):
         layer.norm("input_layernorm", "post_attention_layernorm")
         blocks.mlp(layer / "mlp", text.size("intermediate_size"))

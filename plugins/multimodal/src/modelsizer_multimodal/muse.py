@@ -4,7 +4,8 @@ import itertools
 import math
 
 from modelsizer.plugin import Config, Heads, Media, Module, Processor, Role, Split, VisualTokens, blocks, family
-from modelsizer_multimodal.common import Size, refuse_max_pixels
+from modelsizer_multimodal.limits import refuse_max_pixels
+from modelsizer_multimodal.tiles import Size
 from modelsizer_multimodal.towers import plain_mlp
 
 
