@@ -72,7 +72,8 @@ def _rule(keys: Keys) -> Rule:
         return RULES[keys.architecture]
     recurrence = next((kind for key, kind in _SIGNS_OF_RECURRENCE.items() if key in keys.own), None)
     is_described = "block_count" in keys.own and (recurrence or any(keys.kv_heads))
-    if not is_described or "attention.compress_ratios" in keys.own:
+    is_compressed = "attention.compress_ratios" in keys.own and not recurrence  # a hybrid compresses its indexer alone
+    if not is_described or is_compressed:
         raise UnknownError(
             f"{keys.header.file}: the cache of the architecture {keys.architecture[:40]!r} cannot be told from "
             "its header. Size the model's config.json instead."

@@ -54,16 +54,18 @@ class Cursor:
 
     def skip_strings(self, count: int) -> None:
         self.require(8 * count)
+        length_at = struct.Struct(f"{self.byte_order}Q").unpack_from
         while count:
-            run = min(count, _RUN)
-            start = self._fill(8, ahead=count * _STRING_AHEAD_BYTES)
+            run, ahead = min(count, _RUN), count * _STRING_AHEAD_BYTES
+            start = self._fill(8, ahead)
             if run == _RUN and (match := _short_strings(self.byte_order).match(self.buffer, start)):
                 self.position += match.end() - start
             else:
                 for _ in range(run):
-                    self._fill(8, ahead=count * _STRING_AHEAD_BYTES)
-                    self.skip(self.integer("Q"))
+                    start = self._fill(8, ahead)
+                    self.position += 8 + length_at(self.buffer, start)[0]
             count -= run
+        self.require(0)
 
     def _fill(self, length: int, ahead: int = 0) -> int:
         """Have `length` bytes in the buffer, and return where they start in it."""

@@ -20,7 +20,7 @@ def describe(keys: Keys) -> Architecture:
 
 def _weight(keys: Keys, tensor: StoredTensor, layers: int | None) -> Weight:
     layer, stem = split_name(tensor.name)
-    role = _ROLES_BY_NAME.get(stem, Role.NORM if "_norm" in stem else Role.PARAMETER)
+    role = _ROLES_BY_NAME.get(stem) or _other_role(tensor)
     part = _tower_part(keys, tensor.name) or Part.TEXT
     if layer is not None and layers is not None and layer >= layers:
         part = Part.DRAFT
@@ -33,6 +33,12 @@ def _weight(keys: Keys, tensor: StoredTensor, layers: int | None) -> Weight:
             name=tensor.name, shape=tensor.shape[1:], role=role, part=part, layer=layer, copies=copies, active=active
         )
     return Weight(name=tensor.name, shape=tensor.shape, role=role, part=part, layer=layer)
+
+
+def _other_role(tensor: StoredTensor) -> Role:
+    if "_norm" in tensor.name:
+        return Role.NORM
+    return Role.LINEAR if len(tensor.shape) > 1 and tensor.name.endswith(".weight") else Role.PARAMETER
 
 
 def _tower_part(keys: Keys, name: str) -> Part | None:

@@ -41,7 +41,7 @@ _FALLBACKS = {
     **dict.fromkeys(("Q2_K", "Q3_K", "TQ1_0", "TQ2_0"), "Q4_0"),
     **{"Q4_K": "Q5_0", "Q5_K": "Q5_1", "Q6_K": "Q8_0"},
 }
-_DEPTHS_OF_70B = {"llama": 80, "llama-embed": 80, "deci": 80, "olmo": 80, "qwen2": 80, "qwen2vl": 80, "jais2": 68}
+_DEPTHS_OF_70B = {"llama": 80, "llama-embed": 80, "deci": 80, "olmo": 80, "qwen2": 80, "jais2": 68}
 
 
 def quantized(keys: Keys, quant: Quant, *, imatrix: bool) -> tuple[StoredTensor, ...]:
