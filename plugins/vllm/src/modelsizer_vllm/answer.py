@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 
 from modelsizer.plugin import Budget, Concurrency, Plan, Pool, RunType, Serving, Speed, Status
 from modelsizer_vllm import caveats, wording
+from modelsizer_vllm.budget import Rank
 from modelsizer_vllm.command import launch_line
 from modelsizer_vllm.flags import Unmodelled
 from modelsizer_vllm.placement import free_bytes, total_bytes
 from modelsizer_vllm.planner import Planner
 from modelsizer_vllm.speed import decode_speed
-from modelsizer_vllm.startup import Rank, StartUp, longest_context
+from modelsizer_vllm.startup import StartUp, longest_context
 from modelsizer_vllm.ways_out import ways_out
 
 TABLE_COLUMNS = 6
@@ -33,7 +34,9 @@ def describe(planner: Planner, start: StartUp, others: Sequence[Unmodelled]) -> 
         weight_bytes=deployment.served.checkpoint.bytes,
         is_predicted=not deployment.served.checkpoint.files,
         context_tokens=start.context_tokens,
-        max_context_tokens=None if start.lacks_free_memory else longest_context(start.placement, planner.sequences),
+        max_context_tokens=None
+        if start.budget.lacks_free_memory
+        else longest_context(start.placement, planner.sequences),
         gpu_percent=100 * (1 - offloaded_bytes / max(1, layer_bytes)),
         gpu_layers=None if offloaded_bytes else deployment.layers,
         details=tuple(wording.details(planner, start)),
@@ -43,7 +46,7 @@ def describe(planner: Planner, start: StartUp, others: Sequence[Unmodelled]) -> 
         budgets=tuple(_budgets(start.ranks)),
         serving=_serving(start),
         command=launch_line(start, others),
-        alternatives=tuple(ways_out(planner, start)) if wants_ways_out else (),
+        alternatives=ways_out(planner, start) if wants_ways_out else (),
         warnings=tuple(caveats.warnings(planner, start, others)),
     )
 

@@ -81,6 +81,9 @@ def _unconfirmed(start: StartUp) -> Iterator[str]:
     kinds = {cache.kind for cache in deployment.model.caches or () if isinstance(cache, TokenCache)}
     if CacheKind.INDEXER in kinds or deployment.compresses_history:
         yield "The workspaces of sparse attention are not counted, and its paging is approximate."
+    for gap in deployment.architecture.gaps:
+        if gap.part not in deployment.skipped_parts:
+            yield f"The {gap.part} part's stored weights are counted, but not its activations. {gap.reason}"
     if CacheKind.CROSS in kinds:
         yield "vLLM serves few encoder-decoder models. Check that this is one of them."
     if deployment.first_card.backend is Backend.SYCL:
@@ -114,11 +117,12 @@ def _about_the_cards(planner: Planner, start: StartUp) -> Iterator[str]:
         yield "The cards differ. vLLM gives each an equal share, so the smallest sets the cache for all."
     if layout.ranks > CARDS_PER_NODE:
         yield f"The GPUs are taken to be in nodes of {CARDS_PER_NODE}, which must be joined in one cluster first."
-    if start.crowds_graphs and not start.lacks_free_memory and planner.flags.gpu_memory_utilization:
+    if start.budget.crowds_graphs and not start.budget.lacks_free_memory and planner.flags.gpu_memory_utilization:
         yield "This release captures CUDA graphs outside its budget, where this utilization leaves too little room."
     if any(card.generation in _BEFORE_BFLOAT16 for card in cards):
         yield "Cards older than Ampere lack bfloat16 and many of vLLM's kernels, so some quants will not run."
-    for rank in start.ranks[:1]:
-        untouched_bytes = rank.untouched_bytes - rank.overhead.before_start
-        if planner.flags.gpu_memory_utilization and start.reserve_bytes(rank.device) > max(0, untouched_bytes):
-            yield f"--gpu-memory-utilization leaves only {format_bytes(max(0, untouched_bytes))} of the reserve free."
+    for rank in start.ranks if planner.flags.gpu_memory_utilization else ():
+        unused_bytes = max(0, rank.untouched_bytes - rank.overhead.before_start)
+        if unused_bytes < start.budget.reserve_bytes(rank.device):
+            yield f"--gpu-memory-utilization overrules the reserve, and leaves {format_bytes(unused_bytes)} free."
+            break

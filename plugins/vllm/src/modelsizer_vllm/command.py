@@ -21,7 +21,7 @@ def launch_line(start: StartUp, others: Sequence[Unmodelled]) -> tuple[str, ...]
 def settled_flags(start: StartUp) -> Flags:
     """The user's flags, with each choice of the planner's that is not vLLM's default."""
     flags, layout = start.deployment.flags, start.placement.layout
-    is_lowered = start.utilization != start.default_utilization and not flags.kv_cache_memory_bytes
+    is_lowered = start.budget.utilization != start.budget.default_utilization and not flags.kv_cache_memory_bytes
     return attrs.evolve(
         flags,
         tensor_parallel_size=layout.tensor if layout.tensor > 1 else flags.tensor_parallel_size,
@@ -29,7 +29,7 @@ def settled_flags(start: StartUp) -> Flags:
         enable_expert_parallel=layout.expert or flags.enable_expert_parallel,
         max_model_len=flags.max_model_len or start.context_tokens,
         max_num_seqs=flags.max_num_seqs or _sequences_that_blocks_allow(start),
-        gpu_memory_utilization=start.utilization if is_lowered else flags.gpu_memory_utilization,
+        gpu_memory_utilization=start.budget.utilization if is_lowered else flags.gpu_memory_utilization,
     )
 
 

@@ -107,7 +107,7 @@ class Planner:
     def _lengthened(self, start: StartUp) -> StartUp:
         """With no context given, the longest that is not marginal. Told `auto`, vLLM itself leaves nothing to spare."""
         limit = self.model.geometry.max_context
-        if self.pinned_tokens or limit is None or start.lacks_free_memory:
+        if self.pinned_tokens or limit is None or start.budget.lacks_free_memory:
             return start
         if self.flags.max_model_len == AUTO_LENGTH:
             return StartUp(start.placement, longest_context(start.placement, self.sequences) or start.context_tokens)

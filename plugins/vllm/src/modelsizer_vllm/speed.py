@@ -1,7 +1,8 @@
 """How fast one stream decodes, from memory bandwidth alone."""
 
 from modelsizer.plugin import Speed
-from modelsizer_vllm.startup import Rank, StartUp
+from modelsizer_vllm.budget import Rank
+from modelsizer_vllm.startup import StartUp
 
 BANDWIDTH_SHARE = 0.75  # of the nominal figure, as large matrix-vector kernels reach
 LAYER_SECONDS = 50e-6  # a layer's dozen small kernels, replayed from a graph

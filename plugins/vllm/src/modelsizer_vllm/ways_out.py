@@ -30,20 +30,18 @@ class Change:
     quant: str | None = None
 
 
-def ways_out(planner: Planner, start: StartUp) -> Iterator[Alternative]:
+def ways_out(planner: Planner, start: StartUp) -> tuple[Alternative, ...]:
     asked = attrs.evolve(planner, workload=attrs.evolve(planner.workload, context_tokens=start.context_tokens))
-    yield from _less_work(planner, start)
-    for change in _settings(asked, start):
-        yield from filter(None, [_on_these_cards(asked, change)])
-    if not start.lacks_free_memory:
-        yield from filter(None, [_on_the_fewest_cards(asked, Change(title="GPUs needed", price="the fewest that do"))])
+    ways = [_on_these_cards(asked, change) for change in _settings(asked, start)]
+    if not start.budget.lacks_free_memory:
+        more_cards = _on_the_fewest_cards(asked, Change(title="GPUs needed", price="the fewest that do"))
+        ways = [*_less_work(planner, start), *ways, more_cards]
     for change in _smaller_formats(asked, start):
-        yield from filter(None, [_on_these_cards(asked, change) or _on_the_fewest_cards(asked, change)])
+        ways.append(_on_these_cards(asked, change) or _on_the_fewest_cards(asked, change))
+    return tuple(filter(None, ways))
 
 
 def _less_work(planner: Planner, start: StartUp) -> Iterator[Alternative]:
-    if start.lacks_free_memory:
-        return
     longest = longest_context(start.placement, planner.sequences) or 0
     tokens = longest - longest % CHOSEN_TOKENS_MULTIPLE
     if planner.media_tokens < tokens < start.context_tokens:
@@ -58,10 +56,10 @@ def _less_work(planner: Planner, start: StartUp) -> Iterator[Alternative]:
 def _settings(planner: Planner, start: StartUp) -> Iterator[Change]:
     """Changes that keep the cards and the numbers' precision."""
     deployment, flags = start.deployment, start.deployment.flags
-    utilization = {"gpu_memory_utilization": min(start.free_utilization, HIGH_UTILIZATION)}
-    if start.lacks_free_memory:
+    utilization = {"gpu_memory_utilization": min(start.budget.free_utilization, HIGH_UTILIZATION)}
+    if start.budget.lacks_free_memory:
         yield Change(title="A budget that is free", price="a smaller cache", flags=utilization)
-    elif start.utilization < utilization["gpu_memory_utilization"]:
+    elif start.budget.utilization < utilization["gpu_memory_utilization"]:
         yield Change(title="More of each card", price="less room for other programs", flags=utilization)
     if not planner.workload.sequences and deployment.batch(start.context_tokens)[1] > FEW_SEQUENCES:
         price = f"at most {FEW_SEQUENCES} requests at once"

@@ -30,10 +30,12 @@ def layout_text(layout: Parallelism) -> str:
 
 def reason(planner: Planner, start: StartUp) -> str:
     spare_bytes = start.spare_bytes(planner.sequences)
-    if start.lacks_free_memory:
+    if start.budget.lacks_free_memory:
         card = min(start.placement.devices, key=lambda card: free_bytes(card) / total_bytes(card))
-        asked = format_bytes(int(start.utilization * total_bytes(card)))
-        return f"vLLM would refuse to start: utilization {start.utilization:g} asks for {asked}, more than is free."
+        asked = format_bytes(int(start.budget.utilization * total_bytes(card)))
+        return (
+            f"vLLM would refuse to start: utilization {start.budget.utilization:g} asks for {asked}, more than is free."
+        )
     verdict = _fitting(planner, start) if spare_bytes >= 0 else _not_fitting(planner, start, format_bytes(-spare_bytes))
     if abs(spare_bytes) >= MARGINAL_BYTES:
         return verdict

@@ -1,0 +1,152 @@
+"""What each card has left for the cache, once everything else is taken off."""
+
+import math
+from functools import cached_property
+
+import attrs
+
+from modelsizer.plugin import Backend, Device
+from modelsizer_vllm.deployment import GIB, Deployment
+from modelsizer_vllm.overheads import Overhead
+from modelsizer_vllm.placement import Placement, Stage, free_bytes, total_bytes
+
+Rows = tuple[tuple[str, int], ...]
+# From 0.34, what is left free for fragmentation: a floor, or a share of the profiling peak.
+MARGIN_FLOOR_BYTES = {Backend.CUDA: GIB, Backend.ROCM: 3 * GIB}
+MARGIN_SHARE = 0.75
+
+
+@attrs.frozen(kw_only=True)
+class Rank:
+    device: Device
+    stage: Stage
+    overhead: Overhead
+    withheld: Rows
+    """What is not vLLM's to use."""
+    charges: Rows
+    """What it uses beside the cache."""
+
+    @property
+    def weight_bytes(self) -> int:
+        return self.stage.shard.held - self.stage.offloaded_bytes
+
+    @cached_property
+    def cache_bytes(self) -> int:
+        return total_bytes(self.device) - _sum(self.withheld) - _sum(self.charges)
+
+    @property
+    def untouched_bytes(self) -> int:
+        """Of the memory that is free beforehand."""
+        return _sum(self.withheld) - (total_bytes(self.device) - free_bytes(self.device))
+
+
+def _sum(rows: Rows) -> int:
+    return sum(size for _, size in rows)
+
+
+@attrs.frozen(eq=False)
+class MemoryBudget:
+    placement: Placement
+    context_tokens: int
+
+    @property
+    def deployment(self) -> Deployment:
+        return self.placement.deployment
+
+    @cached_property
+    def ranks(self) -> list[Rank]:
+        """One for each card. Equal cards of a stage share one value."""
+        size = self.placement.layout.tensor
+        ranks: list[Rank] = []
+        for index, (stage, overhead) in enumerate(zip(self.placement.stages, self._overheads, strict=True)):
+            cards = self.placement.devices[index * size : (index + 1) * size]
+            by_card = {card: self._rank(card, stage, overhead) for card in set(cards)}
+            ranks += map(by_card.__getitem__, cards)
+        return ranks
+
+    @cached_property
+    def default_utilization(self) -> float:
+        return 1.0 if self.deployment.resizes_cache else self.deployment.rules.utilization
+
+    @cached_property
+    def utilization(self) -> float:
+        """The user's; else the default, or less if the free memory or the reserve call for that."""
+        if pinned := self.deployment.flags.gpu_memory_utilization:
+            return pinned
+        if self.deployment.resizes_cache and self.deployment.hardware.reserve is None:
+            return self.default_utilization
+        return min(self.default_utilization, self.free_utilization)
+
+    @cached_property
+    def free_utilization(self) -> float:
+        """The highest that the free memory and the reserve allow."""
+        outside = max(self._outside_budget(overhead) for overhead in self._overheads)
+        shares = ((free_bytes(card) - outside - self.reserve_bytes(card)) / total_bytes(card) for card in self._cards)
+        return max(1, math.floor(100 * min(shares))) / 100
+
+    @cached_property
+    def lacks_free_memory(self) -> bool:
+        """Unless it resizes its cache, vLLM refuses a budget that is not free when it starts."""
+        before_start = self._overheads[0].before_start
+        is_short = any(self.utilization * total_bytes(card) > free_bytes(card) - before_start for card in self._cards)
+        return is_short and not self.deployment.resizes_cache
+
+    @cached_property
+    def crowds_graphs(self) -> bool:
+        """Whether graphs that the budget does not count may find no room outside it."""
+        budgets = ((rank, self.utilization * total_bytes(rank.device)) for rank in self.ranks)
+        is_short = any(
+            free_bytes(rank.device) - budget < self._outside_budget(rank.overhead) for rank, budget in budgets
+        )
+        return is_short and not self.deployment.resizes_cache
+
+    @property
+    def asks_for_more_than_is_free(self) -> bool:
+        """Even before the driver's context, whose size is an estimate."""
+        return any(self.utilization * total_bytes(card) >= free_bytes(card) for card in self._cards)
+
+    def reserve_bytes(self, card: Device) -> int:
+        reserve = self.deployment.hardware.reserve
+        return reserve.bytes_of(total_bytes(card)) if reserve else 0
+
+    @cached_property
+    def _cards(self) -> set[Device]:
+        return set(self.placement.devices)
+
+    @cached_property
+    def _overheads(self) -> list[Overhead]:
+        layout, stages = self.placement.layout, self.placement.stages
+        of_stage = self.placement.slicing.overheads.of_stage
+        return [
+            of_stage(
+                layout, len(stage.layers), self.context_tokens, is_first=stage is stages[0], is_last=stage is stages[-1]
+            )
+            for stage in stages
+        ]
+
+    def _outside_budget(self, overhead: Overhead) -> int:
+        return overhead.before_start + (0 if self.deployment.rules.charges_graphs else overhead.graphs)
+
+    def _rank(self, card: Device, stage: Stage, overhead: Overhead) -> Rank:
+        withheld, charges = self._withheld(card, overhead), self._charges(stage, overhead)
+        return Rank(device=card, stage=stage, overhead=overhead, withheld=withheld, charges=charges)
+
+    def _withheld(self, device: Device, overhead: Overhead) -> Rows:
+        total = total_bytes(device)
+        taken = (("in use by other programs", total - free_bytes(device)), ("driver's context", overhead.before_start))
+        if self.deployment.flags.kv_cache_memory_bytes:
+            return *taken, ("reserve", self.reserve_bytes(device))
+        unrequested: Rows = ((f"beyond utilization {self.utilization:g}", total - math.ceil(self.utilization * total)),)
+        if not self.deployment.resizes_cache:
+            return unrequested
+        margin = max(MARGIN_FLOOR_BYTES[device.backend], int(MARGIN_SHARE * overhead.peak))
+        return max((*taken, ("vLLM's safety margin", margin)), unrequested, key=_sum)
+
+    def _charges(self, stage: Stage, overhead: Overhead) -> Rows:
+        counts_graphs = self.deployment.rules.charges_graphs or bool(self.deployment.flags.kv_cache_memory_bytes)
+        return (
+            ("weights", stage.shard.held - stage.offloaded_bytes),
+            ("profiling peak", overhead.peak),
+            ("CUDA graphs", overhead.graphs * counts_graphs),
+            ("libraries and communication" if self.placement.layout.ranks > 1 else "libraries", overhead.libraries),
+        )
