@@ -46,7 +46,8 @@ def _own_caches(model: PreTrainedModel, cache: Any) -> Iterator[TokenCache | Sta
             if layer.keys.shape[-2] != TOKENS and not (window and window <= TOKENS):
                 raise _unreadable(model)
             span = Span(tokens=window, chunked="chunked_attention" in layer_types[index : index + 1])
-            yield _latent_or_whole(_pairs(index, layer, span), getattr(settings, "kv_lora_rank", None))
+            own = settings.per_layer_config[index] if settings.is_heterogeneous else settings
+            yield _latent_or_whole(_pairs(index, layer, span), getattr(own, "kv_lora_rank", None))
         yield from _states(index, layer, recurrence, settings)
     if any(getattr(layer, "compressed_states", None) for layer in cache.layers):
         yield from _compressed(model)
