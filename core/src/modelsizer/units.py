@@ -55,6 +55,11 @@ def format_bytes(size_bytes: int) -> str:
     return f"{size_bytes} B"
 
 
+def format_tokens(tokens: int) -> str:
+    """`32K` where that is exact."""
+    return f"{tokens:,}" if tokens % 1024 else f"{tokens // 1024}K"
+
+
 def format_speed(tokens_per_second: float) -> str:
     """No more digits than an estimate deserves."""
     return f"{tokens_per_second:,.{0 if tokens_per_second >= 10 else 1 if tokens_per_second >= 0.1 else 2}f}"

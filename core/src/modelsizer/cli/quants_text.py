@@ -1,37 +1,22 @@
 """The text of `modelsizer quants`: the recommendation, a row for each quant, and what to type."""
 
-from collections import Counter
-
-from rich.text import Text
-
-from modelsizer.cli.fit_text import VERDICTS, print_command
+from modelsizer.cli.fit_text import STATUS_COLOURS, print_command, print_verdict
 from modelsizer.cli.text import Cell, Page, styled
 from modelsizer.planning.quants import QuantRow, Quants
+from modelsizer.planning.wording import RUN_TYPES, VERDICTS, hardware_phrase, quants_verdict
 from modelsizer.units import GIB, format_speed
-from modelsizer.values.hardware import Hardware
 from modelsizer.values.plan import RunType, Status
 
 _HEADER = ("  Quant", "GiB", "Runs", "On GPU", "Layers", "Context", "Tokens/s")
-_RUN_TYPES = {
-    RunType.GPU: ("all on GPU", "green"),
-    RunType.KV_OFFLOAD: ("cache in RAM", "yellow"),
-    RunType.EXPERT_OFFLOAD: ("experts in RAM", "yellow"),
-    RunType.PARTIAL_OFFLOAD: ("layers in RAM", "yellow"),
-    RunType.CPU: ("on CPU", "yellow"),
-}
 
 
 def print_quants(answer: Quants) -> None:
     page = Page()
-    verdicts = {Status.FITS: f"Take {answer.recommended}", Status.DOES_NOT_FIT: "Nothing fits"}
-    verdict, style = VERDICTS[answer.status]
-    title = styled(f": {answer.source} with {answer.engine}", "bold")
-    page.line(Text.assemble(styled(verdicts.get(answer.status, verdict), style), title))
-    page.reason(answer.reason)
+    print_verdict(page, quants_verdict(answer), answer)
     if not answer.quants:
         return
     page.line()
-    page.line(_hardware(answer.hardware), "dim")
+    page.line(f"{hardware_phrase(answer.hardware)}:", "dim")
     page.table([_row(row, row.quant == answer.recommended) for row in answer.quants], "lrlrrrr", _HEADER)
     page.line()
     page.line(" ".join(filter(None, _notes(answer))), "dim")
@@ -40,26 +25,15 @@ def print_quants(answer: Quants) -> None:
             print_command(page, "Launch", row.command)
 
 
-def _hardware(hardware: Hardware) -> str:
-    cards = Counter((device.name, device.free_bytes) for device in hardware.devices)
-    parts = [f"{f'{count} x ' * (count > 1)}{name}{_free(free, name)}" for (name, free), count in cards.items()]
-    return f"On {', '.join(parts) or 'the CPU'}, with RAM{_free(hardware.ram.free_bytes)}:"
-
-
-def _free(free_bytes: int | None, name: str = "") -> str:
-    return "" if free_bytes is None or "GiB" in name else f" ({free_bytes / GIB:,.1f} GiB free)"
-
-
 def _row(row: QuantRow, is_recommended: bool) -> tuple[Cell, ...]:
     name = styled(f"{'>' if is_recommended else ' '} {row.quant}", "bold" if is_recommended else "")
     size = "?" if row.weight_bytes is None else f"{row.weight_bytes / GIB:,.2f}"
     if row.status is not Status.FITS or row.run_type is None:
-        verdict, style = VERDICTS[row.status]
-        return name, size, styled(verdict.lower(), style.removeprefix("bold "))
+        return name, size, styled(VERDICTS[row.status].lower(), STATUS_COLOURS[row.status])
     return (
         name,
         size,
-        styled(*_RUN_TYPES[row.run_type]),
+        styled(RUN_TYPES[row.run_type], "green" if row.run_type is RunType.GPU else "yellow"),
         "" if row.gpu_percent is None else f"{int(row.gpu_percent)}%",
         "" if row.gpu_layers is None else str(row.gpu_layers),
         f"{row.max_context_tokens:,}" if row.max_context_tokens else "",

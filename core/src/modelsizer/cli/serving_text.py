@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from modelsizer.cli.text import Cell, Page, styled
-from modelsizer.units import GIB
+from modelsizer.units import GIB, format_tokens
 from modelsizer.values.plan import Budget, Concurrency, Plan
 
 BUDGETS_ABREAST = 4  # as many as 80 columns take
@@ -34,7 +34,7 @@ def _subtraction(budgets: Sequence[Budget], remainder: str) -> Iterator[tuple[Ce
 
 
 def _print_requests(page: Page, rows: Sequence[Concurrency]) -> None:
-    contexts: tuple[Cell, ...] = (styled("Context", "bold"), *(_short(row.context_tokens) for row in rows))
+    contexts: tuple[Cell, ...] = (styled("Context", "bold"), *(format_tokens(row.context_tokens) for row in rows))
     requests: tuple[Cell, ...] = (styled("Requests at once", "bold"), *(f"{row.requests:,}" for row in rows))
     page.table([contexts, requests], "l" + "r" * len(rows))
 
@@ -51,7 +51,3 @@ def _ranges(names: Sequence[str]) -> str:
 
 def _gib(size_bytes: int) -> str:
     return f"{size_bytes / GIB:,.2f}"
-
-
-def _short(tokens: int) -> str:
-    return f"{tokens:,}" if tokens % 1024 else f"{tokens // 1024}K"

@@ -34,6 +34,7 @@ class Planner:
         self.hardware = resolve_hardware(self._registry, options)
         self.model = loader.load(model)
         self.shelf = Shelf(loader)
+        self._plans: dict[Workload, Plan] = {}
         self._media = cost_media(
             self._registry,
             self.model,
@@ -55,8 +56,14 @@ class Planner:
 
     def plan(self, **changes: Any) -> Plan:
         """The engine's plan for the workload, with these of its fields changed."""
+        workload = attrs.evolve(self.workload, **changes)
+        if workload not in self._plans:
+            self._plans[workload] = self._plan(workload)
+        return self._plans[workload]
+
+    def _plan(self, workload: Workload) -> Plan:
         try:
-            plan = self._ask(attrs.evolve(self.workload, **changes))
+            plan = self._ask(workload)
         except UnknownError as error:
             plan = Plan(status=Status.UNKNOWN, reason=str(error), basis=Basis.UNKNOWN)
         outdated = self.model.checkpoint.choice_warnings if self.model.checkpoint else ()
