@@ -51,7 +51,7 @@ class Loader:
             if source.origin.file or posixpath.join(source.home, CONFIG) not in source:
                 raise
             stored = _stored_model(source, None)
-            return attrs.evolve(stored, warnings=(*stored.warnings, str(error)))
+            return attrs.evolve(stored, warnings=(str(error), *stored.warnings))
         return _stored_model(source, checkpoint)
 
     def read_variants(self, model: Model, variants: Sequence[str]) -> list[Checkpoint | None]:
