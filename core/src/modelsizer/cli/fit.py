@@ -1,6 +1,6 @@
 """`modelsizer fit`."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from typer import Argument, Typer
 
@@ -8,9 +8,10 @@ from modelsizer.cli.command import command
 from modelsizer.cli.hardware_options import hardware_options
 from modelsizer.cli.options import MODEL_HELP, QuantOption, media_options, source_options
 from modelsizer.cli.output import Exit, Output
-from modelsizer.cli.plan_options import EXITS, model_and_flags, workload_options
+from modelsizer.cli.plan_options import EXITS, HtmlOption, model_and_flags, save_report, workload_options
 from modelsizer.errors import UsageError
-from modelsizer.planning.fit import fit
+from modelsizer.options import PlanOptions
+from modelsizer.planning.planner import Planner
 
 
 def register(app: Typer) -> None:
@@ -22,6 +23,7 @@ def _fit(
     *,
     words: Annotated[list[str] | None, Argument(metavar="MODEL [-- ENGINE FLAGS]", help=MODEL_HELP)] = None,
     quant: QuantOption = None,
+    html: HtmlOption = None,
     workload: dict[str, Any],
     hardware: dict[str, Any],
     media: dict[str, Any],
@@ -40,7 +42,9 @@ def _fit(
     model, flags = model_and_flags(words)
     if not model:
         raise UsageError("Name a MODEL, as in: modelsizer fit Qwen/Qwen3-8B")
-    plan = fit(model, quant=quant, flags=flags, **workload, **hardware, **media, **source)
+    planner = Planner(model, cast(PlanOptions, {"flags": flags, **workload, **hardware, **media, **source}))
+    plan = planner.plan(quant=quant)
+    save_report(html, planner, plan)
     if output.as_json:
         output.json(plan)
     else:

@@ -9,10 +9,14 @@ from modelsizer.cli.options import ImatrixOption
 from modelsizer.cli.output import Exit
 from modelsizer.errors import UsageError
 from modelsizer.options import PlanOptions
-from modelsizer.planning.planner import DEFAULT_ENGINE
-from modelsizer.values.plan import Status
+from modelsizer.planning.planner import DEFAULT_ENGINE, Planner
+from modelsizer.planning.quants import Quants
+from modelsizer.values.plan import Plan, Status
 
 EXITS = {Status.FITS: Exit.ANSWERED, Status.DOES_NOT_FIT: Exit.DOES_NOT_FIT, Status.UNKNOWN: Exit.UNKNOWN}
+HtmlOption = Annotated[
+    str | None, Option(metavar="FILE", help="Also write a page that compares every quant at every context.")
+]
 
 
 def workload_options(
@@ -28,6 +32,14 @@ def workload_options(
     return PlanOptions(
         engine=engine, engine_version=engine_version, context=context, sequences=sequences, depth=depth, imatrix=imatrix
     )
+
+
+def save_report(file: str | None, planner: Planner, answer: Plan | Quants) -> None:
+    """Call it before printing, so that a file that cannot be written is the only thing said."""
+    if file is not None:
+        from modelsizer.cli.report_html import write_report
+
+        write_report(file, planner, answer)
 
 
 def model_and_flags(words: Sequence[str] | None) -> tuple[str | None, tuple[str, ...]]:

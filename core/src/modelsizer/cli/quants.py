@@ -1,7 +1,7 @@
 """`modelsizer quants`."""
 
 import sys
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from typer import Argument, Typer, prompt
 
@@ -9,9 +9,11 @@ from modelsizer.cli.command import command
 from modelsizer.cli.hardware_options import hardware_options
 from modelsizer.cli.options import MODEL_HELP, media_options, source_options
 from modelsizer.cli.output import Exit, Output
-from modelsizer.cli.plan_options import EXITS, model_and_flags, workload_options
+from modelsizer.cli.plan_options import EXITS, HtmlOption, model_and_flags, save_report, workload_options
 from modelsizer.errors import UsageError
-from modelsizer.planning.quants import quants
+from modelsizer.options import PlanOptions
+from modelsizer.planning.planner import Planner
+from modelsizer.planning.quants import compare_quants
 
 
 def register(app: Typer) -> None:
@@ -22,6 +24,7 @@ def register(app: Typer) -> None:
 def _quants(
     *,
     words: Annotated[list[str] | None, Argument(metavar="[MODEL] [-- ENGINE FLAGS]", help=MODEL_HELP)] = None,
+    html: HtmlOption = None,
     workload: dict[str, Any],
     hardware: dict[str, Any],
     media: dict[str, Any],
@@ -32,10 +35,13 @@ def _quants(
 
     \b
     Example:
-      modelsizer quants microsoft/phi-4 -v 8 -b 448 --ram 32
+      modelsizer quants microsoft/phi-4 -v 8 -b 448 --ram 32 --html report.html
     """
     model, flags = model_and_flags(words)
-    answer = quants(model or _ask_for_model(), flags=flags, **workload, **hardware, **media, **source)
+    options = cast(PlanOptions, {"flags": flags, **workload, **hardware, **media, **source})
+    planner = Planner(model or _ask_for_model(), options)
+    answer = compare_quants(planner)
+    save_report(html, planner, answer)
     if output.as_json:
         output.json(answer)
     else:

@@ -1,0 +1,1 @@
+"""The HTML report. Every figure is worked out here; `page.html` only lays them out."""
