@@ -26,6 +26,7 @@ first_party:
   modelsizer-gguf:
     source: plugins/gguf
     formats: [gguf]
+    architectures: [gguf]
   modelsizer-hybrid:
     source: plugins/hybrid
     architectures: [bamba, falcon_h1, falcon_mamba, glm5_next_text, granitemoehybrid, jamba, kimi_linear, lfm2,
@@ -64,3 +65,4 @@ first_party:
     fallbacks: [transformers]
   modelsizer-vllm:
     source: plugins/vllm
+    engines: [vllm]

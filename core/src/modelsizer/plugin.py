@@ -1,9 +1,7 @@
 """Everything that a plugin may import from modelsizer."""
 
-from modelsizer import blocks
-from modelsizer.blocks.attention import Heads
-from modelsizer.blocks.family import Family, family
-from modelsizer.blocks.module import Module
+from typing import TYPE_CHECKING
+
 from modelsizer.config import Config, placeholder_cause
 from modelsizer.errors import (
     ConfigError,
@@ -14,32 +12,53 @@ from modelsizer.errors import (
     UnknownError,
     UsageError,
 )
-from modelsizer.hardware.adapters import Adapter, display_adapters
-from modelsizer.hardware.visibility import visible
 from modelsizer.hookspecs import Resolve, hookimpl
+from modelsizer.lazy import lazy_getattr
 from modelsizer.units import format_bytes, format_speed
 from modelsizer.values.basis import Basis
 from modelsizer.values.cache import CacheKind, Caches, Span, StateCache, StateKind, TokenCache
 from modelsizer.values.checkpoint import Checkpoint, Scheme, StoredTensor
 from modelsizer.values.files import File, Files
-from modelsizer.values.hardware import Backend, Device, Hardware, Ram, Reserve
 from modelsizer.values.media import Media, Processor, VisualTokens
 from modelsizer.values.model import Description, Model, Origin
-from modelsizer.values.plan import (
-    Alternative,
-    Budget,
-    Concurrency,
-    Parallelism,
-    Plan,
-    Pool,
-    RunType,
-    Serving,
-    Speed,
-    Status,
-    Workload,
-)
 from modelsizer.values.probe import Run
 from modelsizer.values.weights import Architecture, Gap, Geometry, Part, Role, Split, Tower, Weight
+
+if TYPE_CHECKING:
+    from modelsizer import blocks
+    from modelsizer.blocks.attention import Heads
+    from modelsizer.blocks.family import Family, family
+    from modelsizer.blocks.module import Module
+    from modelsizer.hardware.adapters import Adapter, display_adapters
+    from modelsizer.hardware.visibility import visible
+    from modelsizer.values.hardware import Backend, Device, Hardware, Ram, Reserve
+    from modelsizer.values.plan import (
+        Alternative,
+        Budget,
+        Concurrency,
+        Parallelism,
+        Plan,
+        Pool,
+        RunType,
+        Serving,
+        Speed,
+        Status,
+        Workload,
+    )
+else:
+    __getattr__ = lazy_getattr(
+        __name__,
+        {
+            "blocks": "blocks",
+            "blocks.attention": "Heads",
+            "blocks.family": "Family family",
+            "blocks.module": "Module",
+            "hardware.adapters": "Adapter display_adapters",
+            "hardware.visibility": "visible",
+            "values.hardware": "Backend Device Hardware Ram Reserve",
+            "values.plan": "Alternative Budget Concurrency Parallelism Plan Pool RunType Serving Speed Status Workload",
+        },
+    )
 
 __all__ = [
     "Adapter",
@@ -107,3 +126,7 @@ __all__ = [
     "placeholder_cause",
     "visible",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__

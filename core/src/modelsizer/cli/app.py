@@ -13,8 +13,7 @@ from modelsizer import __version__
 COMMANDS = ("size", "fit", "quants", "inspect", "devices", "plugins")
 
 
-def main() -> None:
-    """The console script. It leaves by `SystemExit`, and can be called again in the same process."""
+def run() -> None:
     arguments = sys.argv[1:]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a tensor's name may not fit the terminal's encoding

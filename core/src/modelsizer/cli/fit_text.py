@@ -4,8 +4,6 @@ import math
 import shlex
 from collections.abc import Sequence
 
-from rich.text import Text
-
 from modelsizer.cli.serving_text import print_serving
 from modelsizer.cli.text import Cell, Page, bytes_text, styled
 from modelsizer.planning.quants import Quants
@@ -49,7 +47,7 @@ def print_fit(plan: Plan) -> None:
 
 def print_verdict(page: Page, verdict: str, answer: Plan | Quants) -> None:
     title = styled(f": {answer.source} with {answer.engine}", "bold")
-    page.line(Text.assemble(styled(verdict, f"bold {STATUS_COLOURS[answer.status]}"), title))
+    page.line(styled(verdict, f"bold {STATUS_COLOURS[answer.status]}") + title)
     page.reason(answer.reason)
 
 
@@ -61,9 +59,7 @@ def print_command(page: Page, title: str, command: Sequence[str]) -> None:
 
 def _print_memory(page: Page, pools: Sequence[Pool]) -> None:
     page.line()
-    page.table(
-        [_bar_row(pool, page.console.is_terminal and not page.console.options.ascii_only) for pool in pools], "lllr"
-    )
+    page.table([_bar_row(pool, page.draws_blocks) for pool in pools], "lllr")
     columns = [(name, *map(_size, pool_parts(pool).values())) for name, pool in fold_pools(pools)]
     for start in range(0, len(columns), POOLS_ACROSS):
         header, *rows = zip(("", *POOL_PARTS), *columns[start : start + POOLS_ACROSS], strict=True)
@@ -83,5 +79,5 @@ def _bar_row(pool: Pool, is_fancy: bool) -> tuple[Cell, ...]:
     share = needed_bytes / max(1, pool.capacity_bytes)
     full, empty = "█░" if is_fancy else "#."
     filled = min(BAR_CELLS, math.ceil(share * BAR_CELLS))
-    bar = Text.assemble((full * filled, "red" if share > 1 else "green"), (empty * (BAR_CELLS - filled), "dim"))
+    bar = styled(full * filled, "red" if share > 1 else "green") + styled(empty * (BAR_CELLS - filled), "dim")
     return name, device, bar + styled(" over" if share > 1 else "", "bold red"), figures

@@ -5,32 +5,39 @@ import shutil
 import sys
 from collections.abc import Iterable, Sequence
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
-from modelsizer.cli.output import printable
+from modelsizer.cli.layout import Cell, Text, plain, sliced, styled, tabulated, wrapped
 from modelsizer.units import format_bytes
 
+__all__ = ["Cell", "Page", "bytes_text", "count_text", "plural", "styled"]
+
 PIPED_COLUMNS, MOST_COLUMNS = 80, 120
-Cell = str | Text
 _COMMAND = re.compile(r"((?:pip install|modelsizer plugins new) .*?)(?=\. [A-Z]|$)")
 
 
 class Page:
-    """Prints to stdout. A `str` is always taken literally, never as markup."""
+    """Prints to stdout."""
 
     def __init__(self) -> None:
-        columns = min(shutil.get_terminal_size().columns, MOST_COLUMNS) if sys.stdout.isatty() else PIPED_COLUMNS
-        self.console = Console(width=columns, highlight=False, markup=False, emoji=False)
+        self._terminal = None
+        self._columns = PIPED_COLUMNS
+        if sys.stdout.isatty():
+            from rich.console import Console
+
+            self._terminal = Console(highlight=False)
+            self._columns = min(shutil.get_terminal_size().columns, MOST_COLUMNS)
+
+    @property
+    def draws_blocks(self) -> bool:
+        """Whether characters such as █ will show."""
+        return self._terminal is not None and not self._terminal.options.ascii_only
 
     def line(self, content: Cell = "", style: str = "") -> None:
         """A paragraph, wrapped between words."""
-        self._print(styled(content, style))
+        self._write(wrapped(styled(content, style), self._columns))
 
     def unbroken(self, content: str) -> None:
         """A line to be pasted, which must not be wrapped."""
-        self._write(styled(content))
+        self._write([styled(content)])
 
     def reason(self, content: str) -> None:
         """A paragraph in which an install command, if there is one, keeps a line to itself."""
@@ -38,29 +45,19 @@ class Page:
             (self.unbroken if _COMMAND.fullmatch(piece) else self.line)(piece.removeprefix(". "))
 
     def table(self, rows: Iterable[Sequence[Cell]], align: str, header: Sequence[str] = ()) -> None:
-        """`align` has an `l` or an `r` for each column. Only `l` columns wrap."""
-        table = Table(box=None, pad_edge=False, show_header=bool(header), header_style="dim")
-        for index, side in enumerate(align):
-            title = styled(header[index] if header else "")
-            table.add_column(title, justify="right" if side == "r" else "left", no_wrap=side == "r", overflow="fold")
-        for row in rows:
-            table.add_row(*map(styled, row))
-        self._print(table)
+        """`align` has an `l` or an `r` for each column."""
+        titles = [[styled(title, "dim") for title in header]] if header else []
+        self._write(tabulated([*titles, *rows], align, self._columns))
 
-    def _print(self, content: Table | Text) -> None:
-        for segments in self.console.render_lines(content, pad=False):
-            line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
-            line.rstrip()
-            self._write(line)
+    def _write(self, lines: Iterable[Text]) -> None:
+        for line in lines:
+            text = plain(line).rstrip()
+            if self._terminal is None:
+                print(text)
+            else:
+                from rich.text import Text as RichText
 
-    def _write(self, line: Text) -> None:
-        encoding = self.console.encoding
-        line.plain = line.plain.encode(encoding, "replace").decode(encoding)
-        self.console.print(line, soft_wrap=True)
-
-
-def styled(content: Cell, style: str = "") -> Text:
-    return content if isinstance(content, Text) else Text(printable(content), style)
+                self._terminal.print(RichText.assemble(*sliced(line, 0, len(text))), soft_wrap=True)
 
 
 def bytes_text(size_bytes: int | None) -> str:

@@ -7,9 +7,7 @@ import attrs
 
 from modelsizer.values.cache import CacheKind, Span, StateCache, TokenCache
 from modelsizer.values.checkpoint import Checkpoint
-from modelsizer.values.hardware import Device
 from modelsizer.values.media import VisualTokens
-from modelsizer.values.plan import Plan
 from modelsizer.values.weights import Architecture, Gap, Geometry, Part, Role, Split, Weight
 
 Faults = Iterator[str]
@@ -79,6 +77,8 @@ def _visual_tokens(answer: Any) -> Faults:
 
 
 def _devices(answer: Any) -> Faults:
+    from modelsizer.values.hardware import Device
+
     yield from _wrong_type(answer, tuple)
     for device in answer:
         yield from _wrong_type(device, Device)
@@ -92,6 +92,15 @@ def _checkpoint(answer: Any) -> Faults:
         yield "a tensor whose bytes are not a whole number from 0"
 
 
+def _plan(answer: Any) -> Faults:
+    from modelsizer.values.plan import Plan, Pool
+
+    yield from _wrong_type(answer, Plan)
+    for pool in answer.pools:
+        yield from _wrong_type(pool, Pool)
+        yield from _wrong_counts(pool, "weight_bytes", "kv_bytes", "state_bytes", "compute_bytes", "overhead_bytes")
+
+
 _CHECKS: dict[str, Callable[[Any], Faults]] = {
     "param_count": _architecture,
     "kv_per_token": _caches,
@@ -99,5 +108,5 @@ _CHECKS: dict[str, Callable[[Any], Faults]] = {
     "device_probe": _devices,
     "read_checkpoint": _checkpoint,
     "quantize": _checkpoint,
-    "plan_memory": lambda answer: _wrong_type(answer, Plan),
+    "plan_memory": _plan,
 }

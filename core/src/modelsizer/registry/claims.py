@@ -1,15 +1,16 @@
 """What the installed distributions claim, read from their entry points without importing any of them."""
 
-import pkgutil
 import sys
 from collections.abc import Mapping
 from enum import StrEnum, auto
-from importlib import metadata
+from importlib import import_module
+from operator import attrgetter
 from pathlib import Path
 
 import attrs
 
 from modelsizer.errors import UsageError
+from modelsizer.registry.entry_points import entry_points, normalized
 
 GROUP_PREFIX = "modelsizer.v1."
 _BUNDLED = str(Path(__file__).parent.parent / "_bundled")
@@ -52,7 +53,7 @@ class Claim:
 
     def answers_to(self, name: str) -> bool:
         """Whether `--plugin NAME` means this one. The `modelsizer-` prefix may be left out."""
-        wanted = _normalized(name)
+        wanted = normalized(name)
         return self.distribution in (wanted, f"modelsizer-{wanted}")
 
     def load(self) -> object:
@@ -61,34 +62,26 @@ class Claim:
         # Last on the path, so that a plugin which is also installed alone shadows its bundled copy.
         if _BUNDLED not in sys.path:
             sys.path.append(_BUNDLED)
-        return pkgutil.resolve_name(self.target if ":" in self.target else f"{self.target}:")
+        module, _, attribute = self.target.partition(":")
+        return attrgetter(attribute)(import_module(module)) if attribute else import_module(module)
 
 
 def installed_claims() -> list[Claim]:
     claims: dict[tuple[str, str, str], Claim] = {}
-    seen: set[str] = set()
-    for distribution in metadata.distributions():
-        if GROUP_PREFIX not in (distribution.read_text("entry_points.txt") or ""):
-            continue
-        fields = distribution.metadata
-        owner = _normalized(fields["Name"])
-        if owner in seen:
-            continue
-        seen.add(owner)
-        for entry in distribution.entry_points:
-            group = entry.group.removeprefix(GROUP_PREFIX)
-            if not entry.group.startswith(GROUP_PREFIX) or group not in list(Group):
-                continue
-            is_bundled = owner == "modelsizer"
-            name = _normalized(entry.value.partition(":")[0].partition(".")[0]) if is_bundled else owner
-            if not is_bundled or (group, entry.name, name) not in claims:
-                claims[group, entry.name, name] = Claim(
-                    group=Group(group),
-                    name=entry.name,
-                    distribution=name,
-                    version=fields["Version"],
-                    target=entry.value,
-                )
+    groups = {group.value: group for group in Group}
+    for entry in entry_points(GROUP_PREFIX):
+        # A bundled plugin goes by the name that it has alone, and gives way to a copy that is installed so.
+        is_bundled = entry.distribution == "modelsizer"
+        owner = normalized(entry.target.partition(":")[0].partition(".")[0]) if is_bundled else entry.distribution
+        key = entry.group, entry.name, owner
+        if entry.group in groups and not (is_bundled and key in claims):
+            claims[key] = Claim(
+                group=groups[entry.group],
+                name=entry.name,
+                distribution=owner,
+                version=entry.version,
+                target=entry.target,
+            )
     return list(claims.values())
 
 
@@ -102,7 +95,3 @@ def passed_claims(plugins: Mapping[str, object]) -> list[Claim]:
         label = f"the plugin given for {name}"
         claims += [Claim(group=group, name=name, distribution=label, version="", target=plugin) for group in groups]
     return claims
-
-
-def _normalized(name: str) -> str:
-    return name.lower().replace("_", "-").replace(".", "-")

@@ -1,7 +1,6 @@
 """The least cache that an architecture needs: windows capped, and no engine's padding."""
 
 from collections import Counter
-from fractions import Fraction
 
 import attrs
 
@@ -64,7 +63,7 @@ def size_cache(
         return sequences * stored.bytes_of(elements)
 
     main = (CacheKind.KV, CacheKind.LATENT)
-    per_token = sum(Fraction(cache.entry_elements, cache.tokens_per_entry) for cache in growing if cache.kind in main)
+    per_token = sum(cache.entry_elements / cache.tokens_per_entry for cache in growing if cache.kind in main)
     kv_bytes = held_bytes(dtype, context_tokens, *main)
     waiting_elements = sum(cache.waiting_elements for cache in growing)
     basis = next((cache.basis for cache in growing if cache.basis is not Basis.EXACT), Basis.EXACT)
