@@ -1,9 +1,8 @@
 """Chooses each tensor's type as llama-quantize does. The rules are those of its `src/llama-quant.cpp`, build 9222."""
 
+import functools
 import math
 import re
-
-import attrs
 
 from modelsizer.plugin import Role, SettingsError, StoredTensor
 from modelsizer_gguf.ggml import TYPES
@@ -13,6 +12,7 @@ from modelsizer_gguf.quants import Quant
 
 UNQUANTIZED_ROLES = (Role.NORM, Role.ROUTER, Role.CONVOLUTION, Role.POSITION_EMBEDDING, Role.PARAMETER)
 
+_REMEMBERED_NAMES = 8192  # a table of quants visits the same tensors for every row
 _UNQUANTIZED_NAMES = re.compile(
     r"_norm\.weight|ffn_gate_inp\.weight|altup|laurel|per_layer_model_proj|ssm_conv1d|shortconv\.conv\.weight"
     r"|attn_rel_b\.weight|(^|\.)position_embd|^token_types\.|sam\.(pos_embd|neck\.|net_)|\.(rel_pos|patch_embd|patch_merger)"
@@ -47,7 +47,7 @@ _DEPTHS_OF_70B = {"llama": 80, "llama-embed": 80, "deci": 80, "olmo": 80, "qwen2
 def quantized(keys: Keys, quant: Quant, *, imatrix: bool) -> tuple[StoredTensor, ...]:
     """The tensors in the order that llama-quantize visits them, since some rules count those that came before."""
     mixer = _Mixer(keys, quant, imatrix)
-    return tuple(mixer.store(tensor) for tensor in sorted(keys.tensors, key=_visiting_order))
+    return tuple(map(mixer.store, sorted(keys.tensors, key=lambda tensor: _visiting_order(tensor.name))))
 
 
 def keeps_mxfp4(keys: Keys, tensor: StoredTensor) -> bool:
@@ -55,15 +55,25 @@ def keeps_mxfp4(keys: Keys, tensor: StoredTensor) -> bool:
     return tensor.dtype == "MXFP4" and keys.architecture == "gpt-oss"
 
 
-def _visiting_order(tensor: StoredTensor) -> tuple[int, str]:
-    layer, _ = split_name(tensor.name)
-    return -1 if layer is None else layer, tensor.name
+@functools.lru_cache(maxsize=_REMEMBERED_NAMES)
+def _visiting_order(name: str) -> tuple[int, str]:
+    layer, _ = split_name(name)
+    return -1 if layer is None else layer, name
+
+
+@functools.lru_cache(maxsize=_REMEMBERED_NAMES)
+def _is_quantizable_matrix(name: str, shape: tuple[int, ...]) -> bool:
+    return math.prod(shape[:-1]) > 1 and name.endswith("weight") and not _UNQUANTIZED_NAMES.search(name)
 
 
 def _is_quantizable(tensor: StoredTensor) -> bool:
-    is_matrix = math.prod(tensor.shape[:-1]) > 1 and tensor.name.endswith("weight")
     has_kept_role = tensor.weight is not None and tensor.weight.role in UNQUANTIZED_ROLES
-    return is_matrix and not has_kept_role and not _UNQUANTIZED_NAMES.search(tensor.name)
+    return not has_kept_role and _is_quantizable_matrix(tensor.name, tensor.shape)
+
+
+def _predicted(tensor: StoredTensor, dtype: str, size_bytes: int) -> StoredTensor:
+    """`attrs.evolve` would take a third of a prediction's time."""
+    return StoredTensor(tensor.name, dtype, tensor.shape, size_bytes, "", tensor.parameters, tensor.weight)
 
 
 def _gets_more_bits(index: int, count: int) -> bool:
@@ -88,10 +98,10 @@ class _Mixer:
 
     def store(self, tensor: StoredTensor) -> StoredTensor:
         if not _is_quantizable(tensor) or keeps_mxfp4(self._keys, tensor):
-            return attrs.evolve(tensor, file="")
+            return _predicted(tensor, tensor.dtype, tensor.bytes) if tensor.file else tensor
         is_mixed = TYPES[self._base].block_elements > 1
         kind = TYPES[self._fitting(tensor, self._choose(tensor) or self._base) if is_mixed else self._base]
-        return attrs.evolve(tensor, dtype=kind.name, bytes=kind.bytes_of(math.prod(tensor.shape)), file="")
+        return _predicted(tensor, kind.name, kind.bytes_of(math.prod(tensor.shape)))
 
     def _fitting(self, tensor: StoredTensor, dtype: str) -> str:
         """Rows are stored in whole blocks, so an odd width needs a type with smaller ones."""

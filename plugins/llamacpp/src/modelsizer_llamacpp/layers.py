@@ -1,6 +1,6 @@
 """One layer, reduced to the sizes that memory and speed depend on. Layers of one kind compare equal."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import attrs
 
@@ -51,10 +51,22 @@ class LayerBuilder:
     heads: int
     used_experts: int
     is_movable: Callable[[str], bool]
+    _built: dict[Hashable, Layer] = attrs.field(factory=dict, init=False)
 
     def layer(self, tensors: Sequence[StoredTensor], caches: Sequence[TokenCache | StateCache]) -> Layer:
+        """Layers that differ only in their number are built once, and are then one object, which is quick to count."""
         growing = [cache for cache in caches if isinstance(cache, TokenCache)]
         state_elements = sum(cache.elements for cache in caches if isinstance(cache, StateCache))
+        kind = (
+            tuple([(_leaf(item.name), self.is_movable(item.name), item.shape, item.bytes) for item in tensors]),
+            tuple([(_rows(cache), cache.key_dim) for cache in growing]),
+            state_elements,
+        )
+        if kind not in self._built:
+            self._built[kind] = self._build(tensors, growing, state_elements)
+        return self._built[kind]
+
+    def _build(self, tensors: Sequence[StoredTensor], growing: Sequence[TokenCache], state_elements: int) -> Layer:
         matrices = [tensor for tensor in tensors if len(tensor.shape) > 1 and tensor.name.endswith(".weight")]
         downs = [tensor for tensor in matrices if ".ffn_down" in tensor.name]
         inputs = [tensor for tensor in matrices if state_elements and any(n in tensor.name for n in _RECURRENT_INPUTS)]
@@ -84,6 +96,11 @@ class LayerBuilder:
 
     def _used(self, tensor: StoredTensor) -> int:
         return min(self.used_experts, tensor.shape[0]) if _is_expert(tensor) else 1
+
+
+def _leaf(name: str) -> str:
+    """What follows `blk.N.`, or else the whole name."""
+    return name.split(".", 2)[-1] if name.startswith("blk.") else name
 
 
 def _is_expert(tensor: StoredTensor) -> bool:

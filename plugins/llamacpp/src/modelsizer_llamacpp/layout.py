@@ -3,7 +3,7 @@
 import functools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import attrs
 
@@ -87,8 +87,7 @@ def lay_out(checkpoint: Checkpoint, geometry: Geometry, host_patterns: tuple[str
     growing = [cache for cache in checkpoint.engine_caches if isinstance(cache, TokenCache)]
     heads = _number(checkpoint, "attention.head_count") or geometry.query_heads or 0
     used_experts = _number(checkpoint, "expert_used_count") or geometry.experts_per_token or 1
-    patterns = [re.compile(pattern) for pattern in host_patterns] or [_EXPERTS]
-    builder = LayerBuilder(heads, used_experts, lambda name: any(pattern.search(name) for pattern in patterns))
+    builder = LayerBuilder(heads, used_experts, _matcher(host_patterns or (_EXPERTS.pattern,)))
 
     output = [tensor for tensor in loose if not tensor.name.startswith((*_LOOKED_UP, "per_layer_", "rope_"))]
     is_tied = all(tensor.name != "output.weight" for tensor in output)
@@ -112,6 +111,12 @@ def lay_out(checkpoint: Checkpoint, geometry: Geometry, host_patterns: tuple[str
 def expert_pattern(layers: int) -> str:
     """What `--n-cpu-moe` stands for."""
     return rf"blk\.({'|'.join(map(str, range(min(layers, MOST_LAYERS))))}){_EXPERTS.pattern}"
+
+
+@functools.lru_cache(maxsize=1)
+def _matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
+    """It remembers its answers, since every quant of a model has the same names."""
+    return functools.lru_cache(maxsize=8192)(lambda name: any(re.search(pattern, name) for pattern in patterns))
 
 
 def _number(checkpoint: Checkpoint, key: str) -> int | None:
