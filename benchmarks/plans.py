@@ -6,14 +6,14 @@ python benchmarks/plans.py MODEL [GPU]
 import sys
 import time
 
-from modelsizer.planning.planner import Planner
+from modelsizer.planning.planner import Setup
 from modelsizer.planning.quants import compare_quants
 
 CONTEXTS = [1024 << step for step in range(8)]
 
 
 def main(model: str, gpu: str = "RTX 3060 12GB") -> None:
-    planner = Planner(model, {"gpu": gpu, "ram": 512})
+    planner = Setup({"gpu": gpu, "ram": 512}).planner(model)
     start = time.process_time()
     rows = compare_quants(planner).quants
     compared = time.process_time()

@@ -1,7 +1,7 @@
 """The whole plugin contract. An implementation takes just the arguments that it wants.
 
 A hook returns None to leave the question to the next plugin, and raises `UnknownError` to say that nobody
-should answer it. The first four hooks are stable; the last three are provisional.
+should answer it. The first four hooks are stable; the rest are provisional.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from modelsizer.config import Config
     from modelsizer.values.cache import Caches
     from modelsizer.values.checkpoint import Checkpoint, Scheme
-    from modelsizer.values.files import Files
+    from modelsizer.values.files import Files, FileSet
     from modelsizer.values.hardware import Device, Hardware
     from modelsizer.values.media import Media, Processor, VisualTokens
     from modelsizer.values.model import Description, Model, Origin
@@ -62,6 +62,14 @@ def device_probe(run: Run) -> tuple[Device, ...] | None:
 @hookspec(firstresult=True)
 def read_checkpoint(files: Files) -> Checkpoint | None:
     """Choose one copy of the weights among `files` and read its headers. None if none is in this format."""
+
+
+@hookspec(firstresult=True)
+def group_files(files: Files) -> tuple[FileSet, ...] | None:
+    """Sort this format's files in one folder into models, for `scan`. None makes a model of each file.
+
+    Go by names, as a file may be damaged or still on its way. Only those with no usual suffix may be opened.
+    """
 
 
 @hookspec(firstresult=True)

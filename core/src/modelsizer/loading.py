@@ -23,6 +23,7 @@ from modelsizer.values.model import Description, Model
 # ModelOpt, AutoGPTQ and the first AutoAWQ may state their quantization only here.
 _SIDE_CONFIGS = ("hf_quant_config.json", "quantize_config.json", "quant_config.json")
 _GENERAL, _IMAGE, _VIDEO = "processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json"
+DESCRIBING_FILES = (CONFIG, *_SIDE_CONFIGS, _GENERAL, _IMAGE, _VIDEO)
 
 
 class Loader:
@@ -36,13 +37,15 @@ class Loader:
         self._sources: dict[str, Source] = {}
 
     def load(self, model: str | os.PathLike[str]) -> Model:
-        return self._described(self.read(model))
+        return self.described(self.read(model))
 
     def read(self, model: str | os.PathLike[str]) -> Model:
         """The files alone, before any architecture plugin is asked."""
-        source = open_source(os.fspath(model), self.options)
+        return self.read_source(open_source(os.fspath(model), self.options))
+
+    def read_source(self, source: Source) -> Model:
         self._sources[source.origin.name] = source
-        source.prefetch(source.home, (CONFIG, *_SIDE_CONFIGS, _GENERAL, _IMAGE, _VIDEO))
+        source.prefetch(source.home, DESCRIBING_FILES)
         if config_name := named_config(source):
             return _with_side_files(source, source.home, Config.read(source.open(config_name)))
         try:
@@ -66,7 +69,7 @@ class Loader:
         trusted = attrs.evolve(model.origin, offline=self.options.get("offline", False))
         return Describer(self.registry, trusted if self.options.get("trust_remote_code") else None)
 
-    def _described(self, model: Model) -> Model:
+    def described(self, model: Model) -> Model:
         description = Description(unknown=model.unknown)
         describe = self.describer(model)
         if model.config is not None:

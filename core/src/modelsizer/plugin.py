@@ -18,7 +18,7 @@ from modelsizer.units import format_bytes, format_speed
 from modelsizer.values.basis import Basis
 from modelsizer.values.cache import CacheKind, Caches, Span, StateCache, StateKind, TokenCache
 from modelsizer.values.checkpoint import Checkpoint, Scheme, StoredTensor
-from modelsizer.values.files import File, Files
+from modelsizer.values.files import File, Files, FileSet, has_odd_suffix
 from modelsizer.values.media import Media, Processor, VisualTokens
 from modelsizer.values.model import Description, Model, Origin
 from modelsizer.values.probe import Run
@@ -78,6 +78,7 @@ __all__ = [
     "Device",
     "Family",
     "File",
+    "FileSet",
     "Files",
     "Gap",
     "Geometry",
@@ -122,6 +123,7 @@ __all__ = [
     "family",
     "format_bytes",
     "format_speed",
+    "has_odd_suffix",
     "hookimpl",
     "placeholder_cause",
     "visible",

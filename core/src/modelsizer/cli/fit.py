@@ -11,7 +11,7 @@ from modelsizer.cli.output import Exit, Output
 from modelsizer.cli.plan_options import EXITS, HtmlOption, model_and_flags, save_report, workload_options
 from modelsizer.errors import UsageError
 from modelsizer.options import PlanOptions
-from modelsizer.planning.planner import Planner
+from modelsizer.planning.planner import Setup
 
 
 def register(app: Typer) -> None:
@@ -42,7 +42,7 @@ def _fit(
     model, flags = model_and_flags(words)
     if not model:
         raise UsageError("Name a MODEL, as in: modelsizer fit Qwen/Qwen3-8B")
-    planner = Planner(model, cast(PlanOptions, {"flags": flags, **workload, **hardware, **media, **source}))
+    planner = Setup(cast(PlanOptions, {"flags": flags, **workload, **hardware, **media, **source})).planner(model)
     plan = planner.plan(quant=quant)
     save_report(html, planner, plan)
     if output.as_json:

@@ -12,7 +12,7 @@ from modelsizer.cli.output import Exit, Output
 from modelsizer.cli.plan_options import EXITS, HtmlOption, model_and_flags, save_report, workload_options
 from modelsizer.errors import UsageError
 from modelsizer.options import PlanOptions
-from modelsizer.planning.planner import Planner
+from modelsizer.planning.planner import Setup
 from modelsizer.planning.quants import compare_quants
 
 
@@ -39,7 +39,7 @@ def _quants(
     """
     model, flags = model_and_flags(words)
     options = cast(PlanOptions, {"flags": flags, **workload, **hardware, **media, **source})
-    planner = Planner(model or _ask_for_model(), options)
+    planner = Setup(options).planner(model or _ask_for_model())
     answer = compare_quants(planner)
     save_report(html, planner, answer)
     if output.as_json:

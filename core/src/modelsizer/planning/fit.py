@@ -4,7 +4,7 @@ import os
 from typing import Unpack
 
 from modelsizer.options import PlanOptions
-from modelsizer.planning.planner import Planner
+from modelsizer.planning.planner import Setup
 from modelsizer.values.plan import Plan
 
 
@@ -14,4 +14,4 @@ def fit(model: str | os.PathLike[str], *, quant: str | None = None, **options: U
     The engine's planner chooses whatever the arguments and `flags` leave open. A model that does not fit, or
     whose needs are unknown, is an answer with that `status`, not an error.
     """
-    return Planner(model, options).plan(quant=quant)
+    return Setup(options).planner(model).plan(quant=quant)

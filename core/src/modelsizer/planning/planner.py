@@ -17,23 +17,33 @@ from modelsizer.registry.manager import Registry
 from modelsizer.sizing.media import cost_media
 from modelsizer.units import parse_tokens
 from modelsizer.values.basis import Basis
+from modelsizer.values.model import Model
 from modelsizer.values.plan import Plan, Status, Workload
 
 DEFAULT_ENGINE = "llama.cpp"
 
 
-class Planner:
-    """Serves one call of `fit` or `quants`."""
+class Setup:
+    """The options of one call, checked, and the hardware, probed once. Any number of models can share it."""
 
-    def __init__(self, model: str | os.PathLike[str], options: PlanOptions) -> None:
-        loader = Loader(_source_options(options))
-        workload = _workload(options)
-        self._registry = loader.registry
-        self.engine = _engine_name(self._registry, options.get("engine") or DEFAULT_ENGINE)
+    def __init__(self, options: PlanOptions) -> None:
+        self.options = options
+        self.loader = Loader(_source_options(options))
+        self.workload = _workload(options)
+        self.engine = _engine_name(self.loader.registry, options.get("engine") or DEFAULT_ENGINE)
         self.flags = _words(options.get("flags") or ())
-        self.hardware = resolve_hardware(self._registry, options)
-        self.model = loader.load(model)
-        self.shelf = Shelf(loader)
+        self.hardware = resolve_hardware(self.loader.registry, options)
+
+    def planner(self, model: str | os.PathLike[str]) -> "Planner":
+        return Planner(self.loader.load(model), self)
+
+
+class Planner:
+    def __init__(self, model: Model, setup: Setup) -> None:
+        options = setup.options
+        self._registry = setup.loader.registry
+        self.model, self.engine, self.flags, self.hardware = model, setup.engine, setup.flags, setup.hardware
+        self.shelf = Shelf(setup.loader)
         self._plans: dict[Workload, Plan] = {}
         self._media = cost_media(
             self._registry,
@@ -47,7 +57,7 @@ class Planner:
         has_projector = bool(self.model.checkpoint and self.model.checkpoint.projector_bytes)
         self._is_media_bounded = has_projector and self._media.count == 1 and options.get("frames") is None
         self.workload = attrs.evolve(
-            workload,
+            setup.workload,
             media=self._media.tokens,
             costliest_media=cost_media(self._registry, self.model, None, None, None, None).tokens,
             media_count=self._media.count if self._media.is_asked_for else 0,

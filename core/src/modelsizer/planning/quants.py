@@ -6,7 +6,7 @@ from typing import Unpack
 import attrs
 
 from modelsizer.options import PlanOptions
-from modelsizer.planning.planner import Planner
+from modelsizer.planning.planner import Planner, Setup
 from modelsizer.values.hardware import Hardware
 from modelsizer.values.plan import Plan, RunType, Status
 
@@ -54,7 +54,7 @@ def quants(model: str | os.PathLike[str], **options: Unpack[PlanOptions]) -> Qua
 
     The quants are the source's own files where it has several, and otherwise predictions.
     """
-    return compare_quants(Planner(model, options))
+    return compare_quants(Setup(options).planner(model))
 
 
 def compare_quants(planner: Planner) -> Quants:

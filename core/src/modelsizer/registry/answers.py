@@ -7,6 +7,7 @@ import attrs
 
 from modelsizer.values.cache import CacheKind, Span, StateCache, TokenCache
 from modelsizer.values.checkpoint import Checkpoint
+from modelsizer.values.files import FileSet
 from modelsizer.values.media import VisualTokens
 from modelsizer.values.weights import Architecture, Gap, Geometry, Part, Role, Split, Weight
 
@@ -92,6 +93,16 @@ def _checkpoint(answer: Any) -> Faults:
         yield "a tensor whose bytes are not a whole number from 0"
 
 
+def _file_sets(answer: Any) -> Faults:
+    yield from _wrong_type(answer, tuple)
+    for file_set in answer:
+        yield from _wrong_type(file_set, FileSet)
+        for names in (file_set.files, file_set.companions):
+            yield from _wrong_type(names, tuple)
+            for name in names:
+                yield from _wrong_type(name, str)
+
+
 def _plan(answer: Any) -> Faults:
     from modelsizer.values.plan import Plan, Pool
 
@@ -107,6 +118,7 @@ _CHECKS: dict[str, Callable[[Any], Faults]] = {
     "visual_tokens": _visual_tokens,
     "device_probe": _devices,
     "read_checkpoint": _checkpoint,
+    "group_files": _file_sets,
     "quantize": _checkpoint,
     "plan_memory": _plan,
 }

@@ -28,7 +28,7 @@ class Group(StrEnum):
 
 GROUP_HOOKS = {
     Group.ARCHITECTURES: ("param_count", "kv_per_token", "visual_tokens"),
-    Group.FORMATS: ("read_checkpoint", "quantize"),
+    Group.FORMATS: ("read_checkpoint", "group_files", "quantize"),
     Group.ENGINES: ("plan_memory",),
     Group.PROBES: ("device_probe",),
 }

@@ -1,6 +1,7 @@
 """Files on this machine."""
 
 import os
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -28,7 +29,10 @@ class LocalFile:
     @property
     def size_bytes(self) -> int:
         with explained(self.path):
-            return self.path.stat().st_size
+            status = self.path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise _no_file(self.path)
+        return status.st_size
 
     def read(self, start: int, length: int) -> bytes:
         length = min(length, self.size_bytes - start)
@@ -54,7 +58,7 @@ def open_path(model: str, path: Path, variant: str | None, settings: Settings) -
             origin = Origin(name=model, folder=str(path.parent), file=path.name, variant=variant)
             return LocalFiles(origin, {path.name, *_neighbours(path)}, settings)
         if not path.is_dir():
-            raise AccessError(f"{path} is a pipe or a device. Save its content to a file, and name that.")
+            raise _no_file(path)
         folder = find_snapshot(path, settings.revision) or path
         return LocalFiles(Origin(name=model, folder=str(folder), variant=variant), list_files(folder), settings)
 
@@ -87,6 +91,10 @@ def explained(path: Path) -> Iterator[None]:
         raise NotFoundError(f"{path}: {cause}. Download it again.") from error
     except OSError as error:
         raise AccessError(f"{path}: it cannot be read ({error.strerror}). Check its permissions and disk.") from error
+
+
+def _no_file(path: Path) -> AccessError:
+    return AccessError(f"{path} is a pipe or a device. Save its content to a file, and name that.")
 
 
 def _neighbours(file: Path) -> list[str]:

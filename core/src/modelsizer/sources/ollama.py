@@ -19,7 +19,11 @@ _SHOWN_NAMES = 5
 
 
 def open_ollama(model: str, name: str, settings: Settings) -> LocalFiles:
-    store, manifest = _find_manifest(name)
+    return open_manifest(model, *_find_manifest(name), settings)
+
+
+def open_manifest(model: str, store: Path, path: Path, settings: Settings) -> LocalFiles:
+    manifest = Config.read(LocalFile(path))
     weights, projector = _blob(manifest, "model"), _blob(manifest, "projector")
     if weights is None:
         raise UnknownError(f"{model} has no weight file here, as with a cloud model. Name its Hub repository instead.")
@@ -43,7 +47,7 @@ def installed_manifests(store: Path) -> dict[str, Path]:
     return {_short_name(":".join(path.rsplit("/", 1))): folder / path for path in paths}
 
 
-def _find_manifest(name: str) -> tuple[Path, Config]:
+def _find_manifest(name: str) -> tuple[Path, Path]:
     name = name.removeprefix("//")
     wanted = _short_name(name if ":" in name.rpartition("/")[2] else f"{name}:{_DEFAULT_TAG}")
     stores = ollama_stores()
@@ -52,7 +56,7 @@ def _find_manifest(name: str) -> tuple[Path, Config]:
     }
     for known, (store, path) in installed.items():
         if known.lower() == wanted.lower():
-            return store, Config.read(LocalFile(path))
+            return store, path
     nearest = sorted(installed, key=lambda known: (not known.startswith(wanted.partition(":")[0]), known))
     advice = (
         f"There are {', '.join(nearest[:_SHOWN_NAMES])}." if installed else "If it is elsewhere, set OLLAMA_MODELS."

@@ -44,6 +44,8 @@ class Workload:
     engine_version: str | None = None
     any_quant: bool = False
     """With no `quant`, choose among all of them, even if the MODEL argument names one."""
+    as_stored: bool = False
+    """Only the model's own files matter. An engine that cannot load them says `is_predicted`, and need not plan."""
     with_alternatives: bool = True
     """False spares the search for ways out, where they will not be shown."""
 

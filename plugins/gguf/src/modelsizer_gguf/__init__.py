@@ -1,6 +1,17 @@
 """GGUF files, real or predicted. Each hook imports its own work, since few commands need them all."""
 
-from modelsizer.plugin import Architecture, Caches, Checkpoint, Config, Files, Model, Scheme, UnknownError, hookimpl
+from modelsizer.plugin import (
+    Architecture,
+    Caches,
+    Checkpoint,
+    Config,
+    Files,
+    FileSet,
+    Model,
+    Scheme,
+    UnknownError,
+    hookimpl,
+)
 from modelsizer_gguf.quants import find_quant
 
 
@@ -9,6 +20,13 @@ def read_checkpoint(files: Files) -> Checkpoint | None:
     from modelsizer_gguf.reading import read
 
     return read(files)
+
+
+@hookimpl
+def group_files(files: Files) -> tuple[FileSet, ...]:
+    from modelsizer_gguf.reading import group
+
+    return group(files)
 
 
 @hookimpl

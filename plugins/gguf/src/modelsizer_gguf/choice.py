@@ -1,7 +1,7 @@
 """Tells from file names alone which GGUFs a source offers, and picks the one that was asked for."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from enum import Enum, auto
 
@@ -82,7 +82,13 @@ class Offers:
     def __init__(self, names: Iterable[str]) -> None:
         sets = {_PART.sub(r"-of-\2", name): name for name in filter(is_gguf_name, names)}
         self.all = _with_drafts_marked([offer_of(name) for name in sets.values()])
-        self._tags = Counter(offer.tag for offer in self._used_as(Use.MODEL))
+        self._by_use = {use: [offer for offer in self.all if offer.use is use] for use in Use}
+        self._projectors: defaultdict[frozenset[str], list[Offer]] = defaultdict(list)
+        for offer in self._by_use[Use.PROJECTOR]:
+            self._projectors[frozenset(offer.words) - {"mmproj"}].append(offer)
+        names_words = [set(offer.words) for offer in self._by_use[Use.MODEL]]
+        self._common_words = set.intersection(*names_words) if names_words else None
+        self._tags = Counter(offer.tag for offer in self._by_use[Use.MODEL])
         self._stems = Counter(offer.stem.lower() for offer in self.all)
 
     def variant(self, offer: Offer) -> str:
@@ -93,13 +99,13 @@ class Offers:
 
     def quants_of(self, model: Offer) -> list[Offer]:
         """It and the other quants of the same model."""
-        return [offer for offer in self._used_as(model.use) if offer.words == model.words]
+        return [offer for offer in self._by_use[model.use] if offer.words == model.words]
 
     def choose(self, origin: Origin) -> tuple[Offer, tuple[str, ...]]:
         """The variant that was named. Else the usual quant or the nearest, with a warning that says so."""
         if origin.variant:
             return self._named(origin, origin.variant), ()
-        choices = next(offers for use in Use if (offers := self._used_as(use)))
+        choices = next(offers for use in Use if (offers := self._by_use[use]))
         chosen = min(choices, key=_distance_from_usual)
         if len(choices) == 1:
             return chosen, ()
@@ -108,14 +114,15 @@ class Offers:
 
     def projector_for(self, model: Offer) -> Offer | None:
         """A projector named after the model, or else any, if the source has no other model it could belong to."""
-        projectors = self._used_as(Use.PROJECTOR) if model.use is Use.MODEL else []
-        own = [offer for offer in projectors if set(offer.words) - {"mmproj"} == set(model.words)]
-        is_alone = all(set(offer.words) >= set(model.words) for offer in self._used_as(Use.MODEL))
-        return min(own or (projectors if is_alone else ()), key=_projector_rank, default=None)
+        if model.use is not Use.MODEL:
+            return None
+        own = self._projectors.get(frozenset(model.words))
+        is_alone = self._common_words is None or self._common_words.issuperset(model.words)
+        return min(own or (self._by_use[Use.PROJECTOR] if is_alone else ()), key=_projector_rank, default=None)
 
     def _named(self, origin: Origin, variant: str) -> Offer:
-        wanted, models = variant.strip().upper().removesuffix(SUFFIX.upper()), self._used_as(Use.MODEL)
-        if wanted == "MMPROJ" and (projectors := self._used_as(Use.PROJECTOR)):
+        wanted, models = variant.strip().upper().removesuffix(SUFFIX.upper()), self._by_use[Use.MODEL]
+        if wanted == "MMPROJ" and (projectors := self._by_use[Use.PROJECTOR]):
             return min(projectors, key=_projector_rank)
         tag = _usual_spelling(offer_of(wanted).tag if _TAG.fullmatch(wanted) else wanted)
         matches = (
@@ -128,9 +135,6 @@ class Offers:
         if not matches:
             raise NotFoundError(f"{origin.name}: no file is {variant}. Choose from {self._listed(self.all)}.")
         return matches[0]
-
-    def _used_as(self, use: Use) -> list[Offer]:
-        return [offer for offer in self.all if offer.use is use]
 
     def _listed(self, offers: Iterable[Offer]) -> str:
         names = [self.variant(offer) for offer in offers]

@@ -4,9 +4,9 @@ from collections import Counter
 
 import attrs
 
-from modelsizer.plugin import Checkpoint, DamagedFileError, Files, StoredTensor
+from modelsizer.plugin import Checkpoint, DamagedFileError, Files, FileSet, StoredTensor, has_odd_suffix
 from modelsizer_gguf.caches import with_engine_caches
-from modelsizer_gguf.choice import Offer, Offers, is_gguf_name, offer_of
+from modelsizer_gguf.choice import Offer, Offers, Use, is_gguf_name, offer_of
 from modelsizer_gguf.cursor import damaged
 from modelsizer_gguf.ggml import TYPES
 from modelsizer_gguf.header import MAGIC, Header
@@ -36,6 +36,16 @@ def read(files: Files) -> Checkpoint | None:
         variants=tuple(variants.values()),
         choice_warnings=choice_warnings,
         warnings=choice_warnings + checkpoint.warnings,
+    )
+
+
+def group(files: Files) -> tuple[FileSet, ...]:
+    offers = Offers(files.names)
+    unmarked = [offer_of(name) for name in files.names if has_odd_suffix(name) and _is_gguf(files, name)]
+    models = [offer for offer in (*offers.all, *unmarked) if offer.use in (Use.MODEL, Use.DRAFT)]
+    return tuple(
+        FileSet(files=model.parts, companions=projector.parts if projector else ())
+        for model, projector in zip(models, map(offers.projector_for, models), strict=True)
     )
 
 

@@ -24,6 +24,8 @@ def plan_memory(
     request = Request(
         model=model, workload=workload, hardware=hardware, flags=parse_flags(flags), quantize=quantize, load=load
     )
+    if workload.as_stored and request.own_checkpoint is None:
+        return Plan(status=Status.UNKNOWN, reason="llama.cpp loads only GGUF files.", is_predicted=True)
     if is_quant_open(request):
         solution, quant_reason = choose_quant(request)
     else:

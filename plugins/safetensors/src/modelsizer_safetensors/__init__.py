@@ -3,7 +3,7 @@
 Each hook imports its own modules, so that reading a checkpoint does not pay for predicting one.
 """
 
-from modelsizer.plugin import Checkpoint, Files, Model, Scheme, hookimpl
+from modelsizer.plugin import Checkpoint, Files, FileSet, Model, Scheme, hookimpl
 
 
 @hookimpl
@@ -11,6 +11,13 @@ def read_checkpoint(files: Files) -> Checkpoint | None:
     from modelsizer_safetensors.reading.checkpoint import read
 
     return read(files)
+
+
+@hookimpl
+def group_files(files: Files) -> tuple[FileSet, ...]:
+    from modelsizer_safetensors.reading.grouping import group
+
+    return group(files)
 
 
 @hookimpl
