@@ -1,5 +1,6 @@
 """Reads the cache that a forward pass leaves."""
 
+import inspect
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,7 +20,7 @@ def read_caches(model: PreTrainedModel) -> Caches:
     output = run(model)
     caches = (getattr(output, name, None) for name in ("cache", "past_key_values", "cache_params"))
     cache: Any = next((cache for cache in caches if cache is not None), None)
-    if cache is None and getattr(model.config, "is_decoder", None) is False:  # an encoder under a language head
+    if cache is None and _keeps_nothing(model, output):
         return ()
     if isinstance(cache, tuple | list):  # older models' own code returns a pair of tensors for each layer
         cache = DynamicCache(cache)
@@ -33,6 +34,13 @@ def _is_causal(model: PreTrainedModel) -> bool:
         getattr(module, "is_causal", False) or (isinstance(module, PreTrainedModel) and module.can_generate())
         for module in model.modules()
     )
+
+
+def _keeps_nothing(model: PreTrainedModel, output: Any) -> bool:
+    """An encoder under a language head, or a decoder older than caches. Another's code may just not return its own."""
+    is_library_model = type(model).__module__.startswith("transformers.models.")
+    takes_cache = "cache" in inspect.signature(model.forward).parameters and getattr(model.config, "is_decoder", True)
+    return is_library_model and not takes_cache and set(output) == {"logits"} and not _keeps_state_in_modules(model)
 
 
 def _own_caches(model: PreTrainedModel, cache: Any) -> Iterator[TokenCache | StateCache]:
