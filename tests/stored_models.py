@@ -70,3 +70,11 @@ def write_gguf(path, architecture="llama", rows=4):
     writer.write_tensors_to_file()
     writer.close()
     return path
+
+
+def write_manifest(store, name, digest):
+    """Of an Ollama model. Returns the path that its weights belong at."""
+    layers = [{"mediaType": "application/vnd.ollama.image.model", "digest": f"sha256:{digest}"}]
+    write_sparse(store / "manifests/registry.ollama.ai/library" / name, json.dumps({"layers": layers}).encode(), 0)
+    (store / "blobs").mkdir(exist_ok=True)
+    return store / "blobs" / f"sha256-{digest}"

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from modelsizer.inspecting.answer import Inspection, inspect
     from modelsizer.planning.fit import fit
     from modelsizer.planning.quants import Quants, quants
+    from modelsizer.scanning.answer import Scan, scan
     from modelsizer.sizing.answer import Size, size
     from modelsizer.values.hardware import Hardware
     from modelsizer.values.plan import Plan
@@ -32,6 +33,7 @@ else:
             "inspecting.answer": "Inspection inspect",
             "planning.fit": "fit",
             "planning.quants": "Quants quants",
+            "scanning.answer": "Scan scan",
             "sizing.answer": "Size size",
             "values.hardware": "Hardware",
             "values.plan": "Plan",
@@ -51,6 +53,7 @@ __all__ = [
     "Plan",
     "PluginError",
     "Quants",
+    "Scan",
     "SettingsError",
     "Size",
     "UnknownError",
@@ -59,6 +62,7 @@ __all__ = [
     "fit",
     "inspect",
     "quants",
+    "scan",
     "size",
 ]
 

@@ -60,3 +60,14 @@ class PlanOptions(SourceOptions, HardwareOptions, total=False):
     images: int | str | None
     frames: int | str | None
     max_pixels: int | str | None
+
+
+class ScanOptions(HardwareOptions, total=False):
+    """What `scan` takes beside the hardware. Each means what it does for `fit`."""
+
+    engine: str
+    context: int | str | None
+    progress: Callable[[int, int], None] | None
+    """Called with the models read so far, and the number found so far."""
+    plugin: str | None
+    plugins: Mapping[str, object] | None

@@ -10,7 +10,7 @@ import typer
 from modelsizer import __version__
 
 # Each is the module `modelsizer.cli.NAME`, with a function `register(app)`.
-COMMANDS = ("size", "fit", "quants", "inspect", "devices", "plugins")
+COMMANDS = ("size", "fit", "quants", "inspect", "scan", "devices", "plugins")
 
 
 def run() -> None:

@@ -13,6 +13,7 @@ from modelsizer.planning.planner import DEFAULT_ENGINE, Planner
 from modelsizer.planning.quants import Quants
 from modelsizer.values.plan import Plan, Status
 
+EngineOption = Annotated[str, Option("--engine", metavar="NAME", help="llama.cpp or vllm.")]
 EXITS = {Status.FITS: Exit.ANSWERED, Status.DOES_NOT_FIT: Exit.DOES_NOT_FIT, Status.UNKNOWN: Exit.UNKNOWN}
 HtmlOption = Annotated[
     str | None, Option(metavar="FILE", help="Also write a page that compares every quant at every context.")
@@ -20,7 +21,7 @@ HtmlOption = Annotated[
 
 
 def workload_options(
-    engine: Annotated[str, Option(metavar="NAME", help="llama.cpp or vllm.")] = DEFAULT_ENGINE,
+    engine: EngineOption = DEFAULT_ENGINE,
     engine_version: Annotated[str | None, Option(metavar="VERSION", help="Where its defaults have changed.")] = None,
     context: Annotated[
         str | None, Option(metavar="N", help="Tokens of one sequence, such as 32k. Default: the most that fits.")

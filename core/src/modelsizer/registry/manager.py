@@ -33,6 +33,10 @@ class Registry:
     def is_chosen(self, claim: Claim) -> bool:
         return self._chosen is not None and claim.answers_to(self._chosen)
 
+    def drop_unchosen_fallbacks(self) -> None:
+        """For a call about many models, since a fallback may take seconds over each."""
+        self.claims = [claim for claim in self.claims if claim.group is not Group.FALLBACKS or self.is_chosen(claim)]
+
     def claimants(self, group: Group, name: str) -> list[Claim]:
         """Those to ask, in order: an object passed in, the chosen plugin or the one third party, the first party."""
         claims = [claim for claim in self.claims if claim.group is group and claim.name == name]

@@ -37,11 +37,11 @@ def read_checkpoint(source: Source, registry: Registry) -> Checkpoint | None:
     formats, pickles = _formats_in_order(candidates, installed, origin.variant), pickle_names(source)
     if source.named_weights:
         formats = formats or installed  # with no telling suffix, each format looks at the content
-    elif not origin.variant and _depth(pickles) < _depth(_in_formats(candidates, formats)):
+    elif not origin.variant and _depth(pickles) < _depth(in_formats(candidates, formats)):
         formats = []
     checkpoint = _first_checkpoint(source, registry, formats)
     if checkpoint is not None:
-        return _with_other_formats(checkpoint, [*pickles, *_in_formats(candidates, formats[1:])])
+        return _with_other_formats(checkpoint, [*pickles, *in_formats(candidates, formats[1:])])
     _require_plugins(source, candidates, installed)
     if pickles:
         return weigh_pickles(source, pickles)
@@ -66,7 +66,7 @@ def _suffix(name: str) -> str:
     return posixpath.splitext(name)[1].removeprefix(".").lower()
 
 
-def _in_formats(names: Iterable[str], formats: list[str]) -> list[str]:
+def in_formats(names: Iterable[str], formats: list[str]) -> list[str]:
     return [name for name in names if _suffix(name) in formats]
 
 
@@ -78,7 +78,7 @@ def _formats_in_order(names: list[str], installed: list[str], variant: str | Non
     """Those that occur: first one with the variant in a file's name, then the one nearest the top."""
 
     def rank(suffix: str) -> tuple[bool, float, bool]:
-        own = _in_formats(names, [suffix])
+        own = in_formats(names, [suffix])
         has_variant = variant is not None and any(variant.lower() in name.lower() for name in own)
         return not has_variant, _depth(own), suffix != HUB_FORMAT
 

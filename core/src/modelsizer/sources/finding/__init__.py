@@ -1,0 +1,1 @@
+"""Finds the models on this machine. It only reads."""
