@@ -91,7 +91,7 @@ _SPLIT_ROLES = {
 _USUAL_SPLIT = {Role(name): split for split, names in _SPLIT_ROLES.items() for name in names.split()}
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, cache_hash=True)
 class Weight:
     """One parameter tensor, or several of one shape. A bias is a weight of its own, with its layer's role."""
 

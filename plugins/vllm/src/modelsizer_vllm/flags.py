@@ -105,7 +105,7 @@ class Flags:
     block_size: int | None = _option(_count)
     max_cudagraph_capture_size: int | None = _option(_count)
     mm_encoder_tp_mode: str | None = _option(_one_of("weights", "data"))
-    limit_mm_per_prompt: Mapping[str, int] | None = _option(_limits)
+    limit_mm_per_prompt: Mapping[str, int] | None = attrs.field(default=None, metadata={"read": _limits}, hash=False)
     language_model_only: bool | None = None
     enforce_eager: bool | None = None
     enable_prefix_caching: bool | None = None

@@ -1,6 +1,6 @@
 """A model laid out on cards: what each stage holds, whatever the context."""
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import attrs
 
@@ -36,9 +36,11 @@ class Slicing:
     paging: Paging
     overheads: Overheads
 
-    @classmethod
-    def of(cls, deployment: Deployment, layout: Parallelism) -> "Slicing":
-        return cls(Shards(deployment, layout), page(deployment, layout.tensor), Overheads(deployment, layout))
+
+@lru_cache(maxsize=64)
+def slicing(deployment: Deployment, ranks: int, deals_experts: bool) -> Slicing:
+    layout = Parallelism(tensor=ranks, expert=deals_experts)
+    return Slicing(Shards(deployment, layout), page(deployment, ranks), Overheads(deployment, layout))
 
 
 @attrs.frozen(eq=False)

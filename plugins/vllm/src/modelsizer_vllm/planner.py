@@ -1,15 +1,15 @@
 """Chooses what the user left open: the layout, the context and the flags that follow from the workload."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import attrs
 
-from modelsizer.plugin import Device, Hardware, Model, Parallelism, Part, UnknownError, UsageError, Workload
+from modelsizer.plugin import Device, Hardware, Model, Part, UnknownError, UsageError, Workload
 from modelsizer_vllm.checkpoints import Quantize, Served, choose_checkpoint
 from modelsizer_vllm.deployment import Deployment
 from modelsizer_vllm.flags import AUTO_LENGTH, Flags
-from modelsizer_vllm.placement import Placement, Slicing, total_bytes
+from modelsizer_vllm.placement import Placement, slicing, total_bytes
 from modelsizer_vllm.startup import MARGINAL_BYTES, StartUp, longest_context
 from modelsizer_vllm.versions import rules_for
 
@@ -18,16 +18,15 @@ TEXT_BESIDE_MEDIA_TOKENS = 1024
 CHOSEN_TOKENS_MULTIPLE = 256
 
 
-@attrs.frozen(kw_only=True, eq=False)
+@attrs.frozen(kw_only=True)
 class Planner:
     model: Model
     workload: Workload
     hardware: Hardware
     flags: Flags
     quantize: Quantize
-    checkpoints: dict[tuple[str | None, ...], Served] = attrs.Factory(dict)
+    checkpoints: dict[tuple[str | None, ...], Served] = attrs.field(factory=dict, eq=False)
     """Shared with the planners that are derived from this one, as real headers may list 100,000 tensors."""
-    _slicings: dict[tuple[int, bool], Slicing] = attrs.field(factory=dict, init=False)
 
     @property
     def sequences(self) -> int:
@@ -50,26 +49,8 @@ class Planner:
 
     @cached_property
     def deployment(self) -> Deployment:
-        model, rules = self.model, rules_for(self.workload.engine_version)
-        if model.architecture is None or model.caches is None:
-            raise UnknownError(model.unknown[0])
-        key = (self.workload.quant, self.flags.dtype, self.flags.quantization)
-        if key not in self.checkpoints:
-            self.checkpoints[key] = choose_checkpoint(model, self.workload.quant, self.flags, self.quantize)
-        served = self.checkpoints[key]
-        deployment = Deployment(
-            model=model,
-            architecture=model.architecture,
-            served=served,
-            workload=self.workload,
-            hardware=self.hardware,
-            rules=rules,
-            flags=attrs.evolve(self._implied_flags(), dtype=served.dtype, quantization=served.quantization),
-        )
-        for gap in model.architecture.gaps:
-            if gap.part not in deployment.skipped_parts and not served.checkpoint.files:
-                raise UnknownError(gap.reason)
-        return deployment
+        """It does not depend on the context, so a table of contexts works it out once."""
+        return _deploy(attrs.evolve(self, workload=attrs.evolve(self.workload, context_tokens=None)))
 
     def start(self) -> StartUp:
         """The first layout that fits with room to spare; failing that, the one that comes closest."""
@@ -92,13 +73,7 @@ class Planner:
         largest_first = tuple(sorted(devices, key=total_bytes, reverse=True))
         for layout in self.deployment.layouts.candidates(cards, self.deployment.flags):
             used = devices if layout.ranks == len(devices) else largest_first[: layout.ranks]
-            yield Placement(self.deployment, layout, used, self._slicing(layout))
-
-    def _slicing(self, layout: Parallelism) -> Slicing:
-        key = (layout.tensor, layout.expert)
-        if key not in self._slicings:
-            self._slicings[key] = Slicing.of(self.deployment, layout)
-        return self._slicings[key]
+            yield Placement(self.deployment, layout, used, slicing(self.deployment, layout.tensor, layout.expert))
 
     def _closeness(self, start: StartUp) -> tuple[int, int]:
         """A shorter pipeline is worth more than a few bytes."""
@@ -115,7 +90,7 @@ class Planner:
         rounded = tokens if tokens == limit else tokens - tokens % CHOSEN_TOKENS_MULTIPLE
         return StartUp(start.placement, max(rounded, start.context_tokens))
 
-    def _implied_flags(self) -> Flags:
+    def implied_flags(self) -> Flags:
         flags, workload = self.flags, self.workload
         if workload.sequences and flags.max_num_seqs and flags.max_num_seqs < workload.sequences:
             raise UsageError(
@@ -128,3 +103,27 @@ class Planner:
         if workload.text_only and is_open and any(weight.part is Part.VISION for weight in weights):
             return attrs.evolve(flags, limit_mm_per_prompt={"image": 0, "video": 0})
         return flags
+
+
+@lru_cache(maxsize=16)
+def _deploy(planner: Planner) -> Deployment:
+    model, rules = planner.model, rules_for(planner.workload.engine_version)
+    if model.architecture is None or model.caches is None:
+        raise UnknownError(model.unknown[0])
+    key = (planner.workload.quant, planner.flags.dtype, planner.flags.quantization)
+    if key not in planner.checkpoints:
+        planner.checkpoints[key] = choose_checkpoint(model, planner.workload.quant, planner.flags, planner.quantize)
+    served = planner.checkpoints[key]
+    deployment = Deployment(
+        model=model,
+        architecture=model.architecture,
+        served=served,
+        workload=planner.workload,
+        hardware=planner.hardware,
+        rules=rules,
+        flags=attrs.evolve(planner.implied_flags(), dtype=served.dtype, quantization=served.quantization),
+    )
+    for gap in model.architecture.gaps:
+        if gap.part not in deployment.skipped_parts and not served.checkpoint.files:
+            raise UnknownError(gap.reason)
+    return deployment
