@@ -78,7 +78,7 @@ def write_split_gguf(path):
     writer.close()
 
 
-def test_the_usual_places_are_searched_and_each_source_works_in_size(home):
+def test_the_usual_places_are_searched_and_each_source_works_offline(home):
     blobs = write_snapshot(home / ".cache/huggingface/hub", "org/m", "a" * 40, {"m.gguf": "1"})
     write_gguf(blobs / "1", rows=1)
     write_gguf(write_manifest(home / ".ollama/models", "user/8b", "aa"), rows=2)
@@ -130,6 +130,7 @@ def test_the_hub_cache_has_a_row_for_each_set_of_weights(tmp_path):
     write_sparse(blobs / "next.incomplete", b"", 9)
     write_snapshot(tmp_path, "org/config-only", "a" * 40, {"config.json": "config"})
     write_sparse(write_snapshot(tmp_path, "org/begun", "a" * 40, {"config.json": "config"}) / "1.incomplete", b"", 9)
+    write_snapshot(tmp_path, "org/pipeline", "a" * 40, dict.fromkeys(("model_index.json", "vae/config.json"), "config"))
     write_small_llama(tmp_path / "datasets--org--d/snapshots/a")
     write_small_llama(tmp_path / "spaces--org--s/snapshots/a")
     answer = modelsizer.scan(tmp_path, **CARD)
@@ -186,7 +187,7 @@ def test_links_lead_to_one_row(home):
     assert (row.source, row.aliases) == ("ollama:m:8b", (str(soft.with_name("hard.gguf")), str(soft)))
 
 
-def test_other_kinds_of_model_are_sized_as_in_size(tmp_path):
+def test_other_kinds_of_model_are_sized_as_in_other_commands(tmp_path):
     write_safetensors(tmp_path / "lora/adapter_model.safetensors", TENSOR)
     (tmp_path / "lora/adapter_config.json").write_text('{"base_model_name_or_path": "org/base"}')
     for part in ("unet", "vae"):

@@ -14,16 +14,20 @@ from modelsizer.registry.manager import Registry
 from modelsizer.sources import open_source
 from modelsizer.sources.checkpoints import adapter_note, named_config, read_checkpoint
 from modelsizer.sources.pickles import PICKLE_FORMAT, spread_over
-from modelsizer.sources.source import CONFIG, PIPELINE_INDEX, Source
+from modelsizer.sources.source import (
+    CONFIG,
+    DESCRIBING_FILES,
+    IMAGE_PROCESSOR,
+    PIPELINE_INDEX,
+    PROCESSOR,
+    SIDE_CONFIGS,
+    VIDEO_PROCESSOR,
+    Source,
+)
 from modelsizer.storing import predict_checkpoint
 from modelsizer.values.checkpoint import Checkpoint, Scheme
 from modelsizer.values.media import Processor
 from modelsizer.values.model import Description, Model
-
-# ModelOpt, AutoGPTQ and the first AutoAWQ may state their quantization only here.
-_SIDE_CONFIGS = ("hf_quant_config.json", "quantize_config.json", "quant_config.json")
-_GENERAL, _IMAGE, _VIDEO = "processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json"
-DESCRIBING_FILES = (CONFIG, *_SIDE_CONFIGS, _GENERAL, _IMAGE, _VIDEO)
 
 
 class Loader:
@@ -142,7 +146,7 @@ def _no_model(source: Source) -> NotFoundError:
 
 def _with_side_files(source: Source, folder: str, config: Config) -> Model:
     """A broken quantization file is an error, as the bytes hang on it. A broken processor file spoils less."""
-    sides = {name: side for name in _SIDE_CONFIGS if (side := source.json(folder, name))}
+    sides = {name: side for name in SIDE_CONFIGS if (side := source.json(folder, name))}
     model = Model(origin=source.origin, config=config, side_configs=sides)
     try:
         return attrs.evolve(model, processor=_read_processor(source, folder))
@@ -153,11 +157,13 @@ def _with_side_files(source: Source, folder: str, config: Config) -> Model:
 
 
 def _read_processor(source: Source, folder: str) -> Processor:
-    general = source.json(folder, _GENERAL)
+    general = source.json(folder, PROCESSOR)
 
     def section(key: str, name: str) -> Config | None:
         return general.child(key) if general and key in general else source.json(folder, name)
 
     return Processor(
-        general=general, image=section("image_processor", _IMAGE), video=section("video_processor", _VIDEO)
+        general=general,
+        image=section("image_processor", IMAGE_PROCESSOR),
+        video=section("video_processor", VIDEO_PROCESSOR),
     )

@@ -1,5 +1,7 @@
 """The text of `modelsizer scan`: a table for each place, and why some rows have no verdict."""
 
+import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import groupby
@@ -14,6 +16,7 @@ from modelsizer.units import format_bytes
 from modelsizer.values.plan import RunType, Status
 
 _HEADER = ("Model", "Quant", "Weights", "Runs")
+_HASH = re.compile(r"([0-9a-f]{12})[0-9a-f]{28,}")
 _OUTCOMES = {Status.FITS: "fitting", Status.DOES_NOT_FIT: "too large", Status.UNKNOWN: "unknown", None: "with an error"}
 
 
@@ -35,7 +38,7 @@ def print_scan(answer: Scan) -> None:
     if any(map(_is_by_sum, answer.models)):
         page.line(
             f"~ {answer.engine} does not load these files, so their weights and cache are set against the free "
-            "memory. `modelsizer quants` finds a smaller form.",
+            "memory. `modelsizer quants MODEL` compares other forms.",
             "dim",
         )
 
@@ -47,7 +50,7 @@ def _cells(row: ScanRow) -> tuple[Cell, ...]:
     elif row.status is Status.FITS and row.run_type:
         verdict, colour = RUN_TYPES[row.run_type], colour if row.run_type is RunType.GPU else "yellow"
     size = "?" if row.weight_bytes is None else format_bytes(row.weight_bytes)
-    return row.name, row.quant or "", size, styled(verdict + " ~" * _is_by_sum(row), colour)
+    return _brief(row.name), row.quant or "", size, styled(verdict + " ~" * _is_by_sum(row), colour)
 
 
 def _is_by_sum(row: ScanRow) -> bool:
@@ -59,7 +62,8 @@ def _print_reasons(page: Page, rows: Sequence[ScanRow]) -> None:
     names = defaultdict(list)
     for row in rows:
         if row.status is Status.UNKNOWN:
-            names[row.reason.replace(row.source, row.name)].append(row.name)
+            reason = row.reason.replace(row.source, row.name).replace(row.place + os.sep, "")
+            names[_brief(reason)].append(_brief(row.name))
     if names:
         page.line()
     for reason, (first, *others) in names.items():
@@ -74,6 +78,10 @@ def _summary(rows: Sequence[ScanRow]) -> str:
     whose = "Together they weigh" if len(sizes) == len(rows) else f"The {len(sizes):,} that could be read weigh"
     total = f" {whose} {format_bytes(sum(sizes))}." if len(sizes) > 1 else ""
     return f"{plural(len(rows), 'model')}: {told}.{total}"
+
+
+def _brief(text: str) -> str:
+    return _HASH.sub(r"\1...", text)
 
 
 def _shortened(place: str) -> str:

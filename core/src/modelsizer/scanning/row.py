@@ -71,7 +71,7 @@ def _described(model: Model, setup: Setup) -> Model:
     """The usual advice for an unclaimed type is to install the fallback, which may be there but left out."""
     registry, model_type = setup.loader.registry, model.config and model.config.model_type
     if model_type and not registry.for_model_type(model_type):
-        reason = f"No plugin claims the model_type {model_type!r}. `modelsizer fit` tries harder, or says what to add."
+        reason = f"No plugin claims the model_type {model_type!r}. `modelsizer size` may still describe it."
         return attrs.evolve(model, unknown=(reason,))
     return setup.loader.described(model)
 

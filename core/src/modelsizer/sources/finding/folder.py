@@ -7,17 +7,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from modelsizer.errors import ModelSizerError
-from modelsizer.loading import DESCRIBING_FILES
 from modelsizer.registry import catalog
 from modelsizer.registry.claims import Group
 from modelsizer.registry.manager import Registry
 from modelsizer.sources.checkpoints import HUB_FORMAT, in_formats
 from modelsizer.sources.finding.find import Find
 from modelsizer.sources.finding.unfinished import finished_name, unfinished_error
-from modelsizer.sources.local import LocalFiles, open_path
+from modelsizer.sources.local import LocalFiles, explained, list_files, open_path
 from modelsizer.sources.pickles import pickle_names
 from modelsizer.sources.settings import Settings
-from modelsizer.sources.source import ADAPTER_CONFIG, PIPELINE_INDEX, Source
+from modelsizer.sources.source import ADAPTER_CONFIG, DESCRIBING_FILES, PIPELINE_INDEX, Source
 from modelsizer.values.files import FileSet, has_odd_suffix
 from modelsizer.values.model import Origin
 
@@ -32,6 +31,7 @@ class Folder:
             final: name for name in names if (final := finished_name(name)) and final not in self._present
         }
         self._names = [name for name in (*names, *self._unfinished) if not finished_name(name)]
+        self._formats = sorted({*registry.names(Group.FORMATS), *catalog.listed_names(Group.FORMATS)})
         self._sets = list(self._group())
 
     @property
@@ -44,7 +44,7 @@ class Folder:
 
     def whole(self, name: str) -> Find | None:
         """The model that the folder itself stands for."""
-        if not self.is_model:
+        if not self.is_model or (self.is_pipeline and not self._has_weights_below()):
             return None
         own = [file for each in self._sets if each.is_folder for file in each.files]
         # As a MODEL argument, the folder would mean the other models in it before the pickles.
@@ -72,6 +72,12 @@ class Folder:
         opener = functools.partial(LocalFiles, origin, self._present.intersection(wanted), self._settings)
         return Find(source=origin.name, name=name, open=opener, paths=self._paths(files.files))
 
+    def _has_weights_below(self) -> bool:
+        """diffusers also caches a pipeline's configs alone."""
+        with explained(self.path):
+            files = self._files(finished_name(name) or name for name in list_files(self.path, depth=1))
+        return bool(in_formats(files.names, self._formats) or pickle_names(files))
+
     def _first(self, files: FileSet) -> str:
         return next((name for name in files.files if name in self._present), files.files[0])
 
@@ -92,7 +98,7 @@ class Folder:
     def _group(self) -> Iterator[FileSet]:
         """The files of a plugin that is absent or broken are a model each, so that reading them tells the cause."""
         files = self._files(name for name in self._names if not has_odd_suffix(name) or _can_read(self.path / name))
-        for suffix in sorted({*self._registry.names(Group.FORMATS), *catalog.listed_names(Group.FORMATS)}):
+        for suffix in self._formats:
             sets = None
             with suppress(ModelSizerError):
                 sets = self._registry.first(self._registry.claimants(Group.FORMATS, suffix), "group_files", files=files)

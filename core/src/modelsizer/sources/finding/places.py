@@ -25,7 +25,7 @@ def given_place(folder: str | os.PathLike[str]) -> Path:
     path = Path(os.path.expanduser(folder))  # noqa: PTH111 (unlike pathlib's, it never raises)
     if not os.fspath(folder) or _is_absent(path):
         raise NotFoundError(f"{folder}: no such folder. Check the path, or name none to scan the usual places.")
-    if os.path.isfile(path):  # noqa: PTH113
+    if os.path.exists(path) and not os.path.isdir(path):  # noqa: PTH110, PTH112
         raise NotFoundError(f"{folder} is a file. Name its folder, or give it to `modelsizer fit`.")
     return path.absolute()
 

@@ -55,19 +55,19 @@ class Walk:
         return self._tree(_Stop(path=place))
 
     def _tree(self, top: _Stop) -> Iterator[Find]:
-        """Links wait until last, so that a folder is found under its own name if it has one here."""
+        """Links wait until last, so that a folder is found under its own name. None is followed upwards."""
         waiting = deque([top])
         while waiting:
             stop = waiting.pop()
             if not self._is_new(stop.path):
                 continue
-            below: list[_Stop] = []
             try:
-                yield from self._visit(stop, below)
+                finds, below = self._visit(stop)
             except ModelSizerError as error:
-                yield Find.failed(stop.path, stop.name or stop.path.name, error)
+                finds, below = [Find.failed(stop.path, stop.name or stop.path.name, error)], []
+            yield from finds
             for each in reversed(below):
-                if not os.path.islink(each.path):  # noqa: PTH114 (unlike pathlib's, these never raise)
+                if not os.path.islink(each.path):  # noqa: PTH114 (unlike pathlib's, it never raises)
                     waiting.append(each)
                 elif not stop.path.resolve().is_relative_to(each.path.resolve()):
                     waiting.appendleft(each)
@@ -78,21 +78,21 @@ class Walk:
         self._seen |= identity
         return is_new
 
-    def _visit(self, stop: _Stop, below: list[_Stop]) -> Iterator[Find]:
-        """The folder's models. Where to go next is added to `below`."""
+    def _visit(self, stop: _Stop) -> tuple[list[Find], list[_Stop]]:
+        """The folder's models, and where to go next."""
         files, folders = _entries(stop.path)
-        if Path(os.path.realpath(stop.path)).name.startswith(_REPOSITORY) and {"snapshots", "blobs"} & set(folders):
-            yield from self._repository(stop)
-            return
+        if stop.path.resolve().name.startswith(_REPOSITORY) and {"snapshots", "blobs"} & set(folders):
+            return list(self._repository(stop)), []
+        finds: list[Find] = []
         if STORE_FOLDERS.issubset(folders):
-            yield from in_store(stop.path, self._settings)
+            finds += in_store(stop.path, self._settings)
             folders = [name for name in folders if name not in STORE_FOLDERS]
         elif any(name.startswith(_REPOSITORY) for name in folders):
             folders = [name for name in folders if name != "blobs"]  # shared by the repositories, which link to them
         folder = Folder(stop.path, files, self._registry, self._settings)
-        yield from _own_models(stop, folder)
+        finds += _own_models(stop, folder)
         inner = _within(stop, folder, files)
-        below += [attrs.evolve(inner, path=stop.path / name, name=stop.prefix + name) for name in folders]
+        return finds, [attrs.evolve(inner, path=stop.path / name, name=stop.prefix + name) for name in folders]
 
     def _repository(self, stop: _Stop) -> Iterator[Find]:
         """One repository in huggingface_hub's cache. Its unfinished files have no names, only hashes."""
@@ -116,10 +116,10 @@ def _entries(path: Path) -> tuple[list[str], list[str]]:
     with explained(path), os.scandir(path) as entries:
         for entry in entries:
             if not os.path.isdir(entry):  # noqa: PTH112
-                files += [entry.name] * (not entry.name.startswith("."))
+                files.append(entry.name)
             elif not entry.name.startswith(_PASSED_OVER):
                 folders.append(entry.name)
-    return sorted(files), sorted(folders)
+    return sorted(name for name in files if not name.startswith(".")), sorted(folders)
 
 
 def _snapshots(repository: Path) -> list[tuple[str, Path]]:
