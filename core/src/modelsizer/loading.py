@@ -93,7 +93,7 @@ class Loader:
                 *(architecture.warnings if architecture else ()),
             ),
         )
-        if checkpoint is None or checkpoint.format == PICKLE_FORMAT:
+        if not (architecture and checkpoint) or checkpoint.config or checkpoint.format == PICKLE_FORMAT:
             return described
         from modelsizer.reconciling import reconcile
 
