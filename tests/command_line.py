@@ -22,6 +22,16 @@ SMALL_LLAMA = {
     "max_position_embeddings": 8192,
     "torch_dtype": "bfloat16",
 }
+# Llama 3's 8B: 128 KiB of cache a token.
+LARGE_LLAMA = {
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "vocab_size": 128256,
+    "max_position_embeddings": 131072,
+}
 
 
 @dataclass

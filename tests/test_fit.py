@@ -7,28 +7,18 @@ import sys
 import pytest
 
 import modelsizer
-from command_line import run, write_config
+from command_line import LARGE_LLAMA, run, write_config
 from loopback_hub import Hub
 from modelsizer.plugin import Plan, Status, UnknownError, hookimpl
 from runnable_gguf import write_model
 from stored_models import write_gguf
 
 CARD = ("--vram", 8, "--bandwidth", 400, "--ram", 16, "--ram-bandwidth", 50)
-# Llama 3's 8B: 128 KiB of cache a token.
-LARGE = {
-    "hidden_size": 4096,
-    "intermediate_size": 14336,
-    "num_hidden_layers": 32,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 8,
-    "vocab_size": 128256,
-    "max_position_embeddings": 131072,
-}
 
 
 @pytest.fixture
 def model(tmp_path):
-    return write_config(tmp_path / "my llama", **LARGE)
+    return write_config(tmp_path / "my llama", **LARGE_LLAMA)
 
 
 def test_flags_after_the_dashes_are_the_engines(model):

@@ -21,6 +21,7 @@ AUTO = "Auto"
 class Row:
     quant: str
     size: str
+    is_first: bool
     cells: tuple[Cell, ...]
     charts: tuple[Chart, ...]
     parts: tuple[str, ...]
@@ -48,7 +49,7 @@ class Report:
 def build_report(planner: Planner, answer: Plan | Quants) -> Report:
     if isinstance(answer, Plan):
         verdict, first = plan_verdict(answer), answer
-        reason = " ".join(filter(None, (answer.quant and f"{answer.quant}:", answer.reason, answer.quant_reason)))
+        reason = f"{answer.quant}: {answer.reason}" if answer.quant else answer.reason
     else:
         verdict, first, reason = quants_verdict(answer), _first_of_quants(planner, answer), answer.reason
     grid = plan_grid(planner, first)
@@ -92,6 +93,7 @@ def _row(grid: Grid, plans: tuple[Plan, ...], sequences: int, said: tuple[str, .
     return Row(
         quant=quant_label(sized),
         size=format_bytes(sized.weight_bytes) + "*" * sized.is_predicted if sized.weight_bytes else "",
+        is_first=any(plan is grid.first for plan in plans),
         cells=tuple(
             describe_cell(plan, tokens, is_first=plan is grid.first, said=said) for tokens, plan in by_context.items()
         ),
@@ -108,7 +110,7 @@ def _notes(planner: Planner, grid: Grid, is_serving: bool) -> Iterator[str]:
         yield "The engine's flags fix the context. Give --context instead to compare it with others."
     yield "Each cell is planned by itself, and its largest context is the most that its placement leaves room for."
     if any(plan.is_predicted for plan in plans):
-        yield "* The size is predicted: the source has no files of this quant."
+        yield "* The size is predicted, not read from files of this quant."
     if any(plan.speed.is_assumed for plan in plans):
         yield "~ The speed rests on a bandwidth that was neither given nor found."
     yield "Speed, compute buffers and overhead are estimates. Speed is for one stream, and falls as the context fills."

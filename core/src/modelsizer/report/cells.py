@@ -17,12 +17,9 @@ from modelsizer.report.bars import Bar, pool_bars, weight_bar
 from modelsizer.units import format_speed
 from modelsizer.values.plan import Plan, Status
 
-KINDS: dict[str, str] = {
-    **{str(run_type): label for run_type, label in RUN_TYPES.items()},
-    **{str(status): VERDICTS[status].lower() for status in (Status.DOES_NOT_FIT, Status.UNKNOWN)},
+KINDS = {str(run_type): label for run_type, label in RUN_TYPES.items()} | {
+    str(status): verdict.lower() for status, verdict in VERDICTS.items()
 }
-# The panel's heading and its tiles give these.
-_SHOWN_ELSEWHERE = ("Context", "Quant")
 
 
 @attrs.frozen(kw_only=True)
@@ -56,7 +53,7 @@ def describe_cell(plan: Plan, column_tokens: int | None, *, is_first: bool, said
     tokens = plan.context_tokens or column_tokens
     title = quant_label(plan) + (f" at {tokens:,} tokens" if tokens else "")
     fits = plan.status is Status.FITS
-    kind = str(plan.run_type if fits and plan.run_type else plan.status)
+    kind = str((fits and plan.run_type) or plan.status)
     figure, meaning = _figure(plan) if fits else ("", "")
     return Cell(
         title=title,
@@ -65,10 +62,10 @@ def describe_cell(plan: Plan, column_tokens: int | None, *, is_first: bool, said
         reason=plan.reason,
         figure=figure,
         chosen_context=f"{tokens:,}" if fits and tokens and column_tokens is None else "",
-        summary=f"{title}: {', '.join(filter(None, (KINDS.get(kind, kind), meaning, 'marginal' * plan.marginal)))}",
+        summary=f"{title}: {', '.join(filter(None, (KINDS[kind], meaning, 'marginal' * plan.marginal)))}",
         is_first=is_first,
         tiles=tuple(_tiles(plan)) if plan.pools else (),
-        settings=tuple(row for row in plan_settings(plan) if row[0] not in _SHOWN_ELSEWHERE),
+        settings=tuple(plan_settings(plan)),
         pools=tuple(pool_bars(plan)),
         weights=weight_bar(plan),
         command_title=command_title(plan),
@@ -101,6 +98,6 @@ def _tiles(plan: Plan) -> Iterator[tuple[str, str]]:
         yield "Layers on GPU", str(plan.gpu_layers)
     elif plan.gpu_percent is not None:
         yield "Weights on GPU", f"{int(plan.gpu_percent)}%"
-    no_context = "none" if plan.status is Status.DOES_NOT_FIT else "unknown"
-    yield "Largest context", f"{plan.max_context_tokens:,}" if plan.max_context_tokens else no_context
-    yield "Tokens/s, estimated", _speed(plan) or "unknown"
+    missing = "none" if plan.status is Status.DOES_NOT_FIT else "unknown"
+    yield "Largest context", f"{plan.max_context_tokens:,}" if plan.max_context_tokens else missing
+    yield "Tokens/s, estimated", _speed(plan) or missing

@@ -34,9 +34,7 @@ def plan_grid(planner: Planner, answer: Plan) -> Grid:
         return Grid()
     asked_tokens = planner.workload.context_tokens
     lengths = _lengths(planner.model.geometry.max_context or LIMIT_IF_UNSTATED_TOKENS)
-    is_pinned = answer.context_tokens is not None and all(
-        _plan(planner, answer.quant, tokens).context_tokens == answer.context_tokens for tokens in lengths
-    )
+    is_pinned = _is_context_pinned(planner, answer, lengths)
     contexts = (asked_tokens,) if is_pinned else sorted({asked_tokens, *lengths}, key=lambda tokens: tokens or 0)
 
     def cell(quant: str | None, tokens: int | None) -> Plan:
@@ -58,6 +56,12 @@ def _quants(planner: Planner, answer: Plan) -> list[str | None]:
     except ModelSizerError:
         compared = []
     return list(dict.fromkeys([*compared, answer.quant] if answer.pools else compared))
+
+
+def _is_context_pinned(planner: Planner, answer: Plan, lengths: list[int]) -> bool:
+    """Only the engine knows its flags, so this goes by whether asking for another context changes anything."""
+    planned = {_plan(planner, answer.quant, tokens).context_tokens for tokens in lengths}
+    return len(lengths) > 1 and answer.context_tokens is not None and planned == {answer.context_tokens}
 
 
 def _lengths(limit_tokens: int) -> list[int]:

@@ -72,12 +72,17 @@ function start() {
   cells.forEach((cell, index) => {
     cell.addEventListener("pointerenter", (event) => event.pointerType === "touch" || show(index));
     cell.addEventListener("focus", () => keep(index));
-    cell.addEventListener("click", () => {
+    cell.addEventListener("click", (event) => {
       keep(index);
-      if (matchMedia("(max-width: 960px)").matches) reveal(index);
+      if (event.pointerType === "touch") reveal(index);
     });
   });
-  grid.addEventListener("pointerleave", () => show(kept));
+  // A shorter panel must not shorten the page, which would scroll the grid from under the pointer.
+  grid.addEventListener("pointerenter", () => (document.body.style.minHeight = `${document.body.offsetHeight}px`));
+  grid.addEventListener("pointerleave", () => {
+    document.body.style.minHeight = "";
+    show(kept);
+  });
   grid.addEventListener("keydown", move);
   for (const button of document.querySelectorAll(".launch button")) {
     button.addEventListener("click", () => copy(button));

@@ -1,0 +1,196 @@
+"""What `--html` writes, read without a browser."""
+
+import re
+import shlex
+from html.parser import HTMLParser
+from xml.etree.ElementTree import TreeBuilder
+
+import pytest
+
+from command_line import LARGE_LLAMA, run, write_config
+from modelsizer.cli.report_html import write_report
+from modelsizer.loading import Loader
+from modelsizer.planning.planner import Setup
+from modelsizer.plugin import Plan, Pool, Status, hookimpl
+from modelsizer.units import format_bytes
+
+CARD = ("--vram", 8, "--bandwidth", 400, "--ram", 16, "--ram-bandwidth", 50)
+SERVER = ("--engine", "vllm", "--gpu", "4090", "--ram", 64)
+POOL_FIELDS = {"weights": "weight_bytes", "KV cache": "kv_bytes", "compute buffers": "compute_bytes"}
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self._tree = TreeBuilder()
+        self.feed(path.read_text(encoding="utf-8"))
+        self.root = self._tree.close()
+        self.cells = self.root.findall(".//td/button")
+        self.panels = self.root.findall(".//*[@id='detail']/article")
+        self.columns = [text(heading) for heading in self.root.findall(".//thead//th")][1:]
+        self.quants = [heading.text.strip() for heading in self.root.findall(".//tbody//th")]
+
+    def handle_starttag(self, tag, attributes):
+        self._tree.start(tag, {name: value or "" for name, value in attributes})
+        if tag in ("meta", "hr"):
+            self._tree.end(tag)
+
+    def handle_endtag(self, tag):
+        self._tree.end(tag)
+
+    def handle_data(self, data):
+        self._tree.data(data)
+
+    def index(self, quant, column):
+        return self.quants.index(quant) * len(self.columns) + self.columns.index(column)
+
+    @property
+    def first(self):
+        (panel,) = (panel for panel in self.panels if "hidden" not in panel.attrib)
+        return panel
+
+
+def text(element):
+    return "".join(element.itertext()).strip()
+
+
+def launch_line(panel):
+    return text(panel.find(".//*[@class='launch']/code"))
+
+
+def assert_shows(panel, plan):
+    layers, largest_context, speed = (text(tile) for tile in panel.findall("*[@class='tiles']//dd"))
+    assert shlex.split(launch_line(panel)) == plan["command"]
+    assert int(layers) == plan["gpu_layers"]
+    assert largest_context == (f"{plan['max_context_tokens']:,}" if plan["max_context_tokens"] else "none")
+    if plan["status"] == "fits":
+        assert float(speed) == pytest.approx(plan["speed"]["decode_tps"], abs=0.5)
+    meters = {text(meter.find("p/span")).split()[0]: meter for meter in panel.findall("*[@class='meter']")}
+    for pool in plan["pools"]:
+        for label, field in POOL_FIELDS.items():
+            if pool[field]:
+                assert text(meters[pool["name"]].find(f".//li[@data-part='{label}']/b")) == format_bytes(pool[field])
+
+
+@pytest.fixture
+def model(tmp_path):
+    return write_config(tmp_path / "my llama", **LARGE_LLAMA)
+
+
+@pytest.fixture
+def file(tmp_path):
+    return tmp_path / "report.html"
+
+
+@pytest.mark.parametrize(("hardware", "quants"), [(CARD, ("Q8_0", "Q4_K_M")), (SERVER, ("bf16", "awq"))])
+def test_each_cell_shows_what_fit_says(model, file, hardware, quants):
+    run("quants", model, *hardware, "--html", file)
+    page, kinds = Page(file), set()
+    assert page.columns == ["Auto", "4K", "8K", "16K", "32K", "64K", "128K"]
+    for quant in quants:
+        for column in ("Auto", "4K", "32K", "128K"):
+            context = () if column == "Auto" else ("--context", column)
+            plan = run("fit", model, *hardware, "--json", "--quant", quant, *context).json
+            kind = plan["run_type"] if plan["status"] == "fits" else plan["status"]
+            assert page.cells[page.index(quant, column)].get("data-kind") == kind
+            assert_shows(page.panels[page.index(quant, column)], plan)
+            kinds.add(kind)
+    assert {"gpu", "does_not_fit"} <= kinds
+
+
+def test_the_chart_draws_the_cache_and_the_capacity_to_one_scale(model, file):
+    run("fit", model, *CARD, "--quant", "Q4_K_M", "--html", file)
+    (chart,) = (item for item in Page(file).root.findall(".//*[@id='memory']/article") if "hidden" not in item.attrib)
+    at_8k = chart.findall("div/figure[1]/ol/li")[1]
+    # 8,192 tokens of 128 KiB are an eighth of the card.
+    assert at_8k.find(".//i[@data-part='KV cache']").get("style") == "--size:12.5%"
+    assert at_8k.find(".//hr").get("style") == "--at:100.0%"
+
+
+@pytest.mark.parametrize("hardware", [CARD, SERVER])
+def test_quants_opens_on_the_line_that_it_prints(model, file, hardware):
+    finished = run("quants", model, *hardware, "--html", file)
+    assert launch_line(Page(file).first) == finished.out.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    "asked", [(), ("--quant", "q4_0"), ("--quant", "Q6_K", "--context", 20000), ("--", "-ngl", 9, "-ctk", "q8_0")]
+)
+def test_fit_opens_on_its_own_plan(model, file, asked):
+    plan = run("fit", model, *CARD, "--json", "--html", file, *asked).json
+    page = Page(file)
+    assert_shows(page.first, plan)
+    assert [cell.get("aria-current") for cell in page.cells].index("true") == page.panels.index(page.first)
+    assert len(page.quants) > 5
+
+
+@pytest.mark.parametrize(("hardware", "flag"), [(CARD, "-c"), (SERVER, "--max-model-len")])
+def test_a_context_that_the_flags_fix_is_the_only_column(model, file, hardware, flag):
+    run("quants", model, *hardware, "--html", file, "--", flag, 4096)
+    page = Page(file)
+    assert page.columns == ["4K"]
+    assert all(f"{flag} 4096" in launch_line(panel) for panel in page.panels)
+
+
+@pytest.mark.parametrize("command", ["fit", "quants"])
+@pytest.mark.parametrize(
+    ("hardware", "code"),
+    [(CARD, 0), (("--vram", 0, "--ram", 1), 3), (("--vram", 0, "--ram", 1, "--engine", "vllm"), 4)],
+)
+def test_the_answer_is_the_same_with_a_report(model, file, command, hardware, code):
+    arguments = (command, model, *hardware, "--json")
+    finished = run(*arguments, "--html", file)
+    assert (finished.code, finished.json) == (code, run(*arguments).json)
+    assert finished.json["reason"] in text(Page(file).root.find(".//header"))
+
+
+def test_a_quant_that_cannot_be_made_does_not_cost_the_answer(tmp_path, file):
+    odd = write_config(tmp_path, intermediate_size=3000)
+    assert run("fit", odd, *CARD, "--quant", "Q8_0").code == 1
+    assert run("fit", odd, *CARD, "--quant", "Q4_K_M", "--html", file).code == 0
+    assert "Q4_K_M" in Page(file).quants
+
+
+@pytest.mark.parametrize("command", ["fit", "quants"])
+def test_the_model_is_loaded_once(model, file, command, monkeypatch):
+    loaded, load = [], Loader.load
+    monkeypatch.setattr(Loader, "load", lambda *arguments: loaded.append(arguments) or load(*arguments))
+    run(command, model, *CARD, "--html", file)
+    assert len(loaded) == 1
+
+
+@pytest.mark.parametrize("name", ["missing/report.html", "."])
+def test_a_file_that_cannot_be_written_is_a_short_error(model, tmp_path, name):
+    finished = run("quants", model, *CARD, "--json", "--html", tmp_path / name)
+    assert (finished.code, finished.json["error"]["kind"]) == (1, "access")
+    assert re.fullmatch(rf"error: {re.escape(str(tmp_path / name))} cannot be written: .*\n", finished.err)
+
+
+def test_text_from_a_model_or_a_user_stays_text(tmp_path, file):
+    name, alias = "<img src=x> \"q\" 'r' &amp; {{ 7 }}", "</script></code><img src=x>$(date)\x1b\udcff"
+    model = write_config(tmp_path / name)
+    finished = run("fit", model, *CARD, "--html", file, "--", "--alias", alias, '--"><img>')
+    root = Page(file).root
+    assert (len(root.findall(".//img")), len(root.findall(".//script"))) == (0, 1)
+    assert text(root.find(".//h1")) == str(model)
+    assert launch_line(Page(file).first) in finished.out.splitlines()
+
+
+def test_the_name_of_a_quant_stays_text_in_an_attribute(tmp_path, file):
+    name = '"><img src=x>'
+    options = {"engine": "toy", "plugins": {"toy": toy_engine(name)}, "vram": 8, "ram": 8}
+    planner = Setup(options).planner(write_config(tmp_path))
+    write_report(str(file), planner, planner.plan())
+    page = Page(file)
+    assert page.cells[0].get("aria-label").startswith(name)
+    assert not page.root.findall(".//img")
+
+
+def toy_engine(quant):
+    class Engine:
+        @hookimpl
+        def plan_memory(self):
+            pool = Pool(name="host", capacity_bytes=None, weight_bytes=1)
+            return Plan(status=Status.FITS, reason=quant, quant=quant, pools=(pool,))
+
+    return Engine()
