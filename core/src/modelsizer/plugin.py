@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from modelsizer.blocks.family import Family, family
     from modelsizer.blocks.module import Module
     from modelsizer.hardware.adapters import Adapter, display_adapters
-    from modelsizer.hardware.visibility import visible
+    from modelsizer.hardware.visibility import visible_cards
     from modelsizer.values.hardware import Backend, Device, Hardware, Ram, Reserve
     from modelsizer.values.plan import (
         Alternative,
@@ -54,7 +54,7 @@ else:
             "blocks.family": "Family family",
             "blocks.module": "Module",
             "hardware.adapters": "Adapter display_adapters",
-            "hardware.visibility": "visible",
+            "hardware.visibility": "visible_cards",
             "values.hardware": "Backend Device Hardware Ram Reserve",
             "values.plan": "Alternative Budget Concurrency Parallelism Plan Pool RunType Serving Speed Status Workload",
         },
@@ -126,7 +126,7 @@ __all__ = [
     "has_odd_suffix",
     "hookimpl",
     "placeholder_cause",
-    "visible",
+    "visible_cards",
 ]
 
 

@@ -1,60 +1,56 @@
 """The pieces that families share. Each adds its weights, and any cache it keeps, to the module that it is given."""
 
-from modelsizer.blocks.attention import attend, attention, projection_norms
-from modelsizer.blocks.decoder import context_limit, decoder, outline
-from modelsizer.blocks.draft import draft_layers, draft_stack
-from modelsizer.blocks.feed_forward import experts, mlp, routing, shared_expert, stacked_experts
+from modelsizer.blocks.attention import attention, attention_cache, whole_qk_norms
+from modelsizer.blocks.decoder import context_limit, decoder, text_geometry
+from modelsizer.blocks.draft import deepseek_draft, draft_stack
+from modelsizer.blocks.feed_forward import expert_counts, experts, mlp, shared_expert, stacked_experts
 from modelsizer.blocks.ignored import warn_if_changed
-from modelsizer.blocks.latent import indexer, indexer_owners, latent_attention
-from modelsizer.blocks.media import PixelRange, Tokens, fullest_size, media_cost, processor_settings
-from modelsizer.blocks.mixture import balancing_bias, mixture, sparse_layers
-from modelsizer.blocks.pattern import layer_kinds, listed_kinds
-from modelsizer.blocks.streams import hyper_connections, stream_mixer
-from modelsizer.blocks.tasks import CLASSIFIERS, classifier, language_head, task
+from modelsizer.blocks.latent import indexer, indexer_layers, latent_attention
+from modelsizer.blocks.media import PixelRange, TokenCount, fullest_size, media_cost, processor_settings
+from modelsizer.blocks.mixture import deepseek_experts, draft_router_bias, expert_layers
+from modelsizer.blocks.pattern import layer_kinds
+from modelsizer.blocks.streams import hyper_connections
+from modelsizer.blocks.tasks import classifier_head, language_head, saved_task
 from modelsizer.blocks.tower import projector, tower_attention, vision_tower
-from modelsizer.blocks.windows import all_but_every, rope_layers, spans, switched_window
+from modelsizer.blocks.windows import all_but_every, rope_layers, spans
 from modelsizer.blocks.wrapper import text_config
 
 __all__ = [
-    "CLASSIFIERS",
     "PixelRange",
-    "Tokens",
+    "TokenCount",
     "all_but_every",
-    "attend",
     "attention",
-    "balancing_bias",
-    "classifier",
+    "attention_cache",
+    "classifier_head",
     "context_limit",
     "decoder",
-    "draft_layers",
+    "deepseek_draft",
+    "deepseek_experts",
+    "draft_router_bias",
     "draft_stack",
+    "expert_counts",
+    "expert_layers",
     "experts",
     "fullest_size",
     "hyper_connections",
     "indexer",
-    "indexer_owners",
+    "indexer_layers",
     "language_head",
     "latent_attention",
     "layer_kinds",
-    "listed_kinds",
     "media_cost",
-    "mixture",
     "mlp",
-    "outline",
     "processor_settings",
-    "projection_norms",
     "projector",
     "rope_layers",
-    "routing",
+    "saved_task",
     "shared_expert",
     "spans",
-    "sparse_layers",
     "stacked_experts",
-    "stream_mixer",
-    "switched_window",
-    "task",
     "text_config",
+    "text_geometry",
     "tower_attention",
     "vision_tower",
     "warn_if_changed",
+    "whole_qk_norms",
 ]

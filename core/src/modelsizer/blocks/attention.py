@@ -83,10 +83,10 @@ def attention(
     at.linear(output, at.width, heads.query * heads.value_dim, Role.ATTENTION_OUTPUT, bias=output_bias)
     if head_norms:
         at.norm("q_norm", "k_norm", width=heads.dim)
-    attend(at, heads, span, kind)
+    attention_cache(at, heads, span, kind)
 
 
-def attend(at: Module, heads: Heads, span: Span | None = FULL, kind: CacheKind = CacheKind.KV) -> None:
+def attention_cache(at: Module, heads: Heads, span: Span | None = FULL, kind: CacheKind = CacheKind.KV) -> None:
     """The geometry and the cache alone, for attention whose projections are not the usual four."""
     at.geometry(query_heads=heads.query, kv_heads=heads.kv, head_dim=heads.dim, rope_dim=heads.rope_dim)
     if span is not None:
@@ -97,7 +97,7 @@ def attend(at: Module, heads: Heads, span: Span | None = FULL, kind: CacheKind =
         )
 
 
-def projection_norms(at: Module, heads: Heads) -> None:
+def whole_qk_norms(at: Module, heads: Heads) -> None:
     """`q_norm` and `k_norm` across all heads at once."""
     at.norm("q_norm", width=heads.query_width)
     at.norm("k_norm", width=heads.key_width)

@@ -1,7 +1,7 @@
 """What surrounds a decoder's layers: the embedding, the final norm and the head."""
 
 from modelsizer.blocks.module import Module
-from modelsizer.blocks.tasks import CLASSIFIERS, classifier, language_head, task
+from modelsizer.blocks.tasks import classifier_head, language_head, saved_task
 from modelsizer.config import Config
 from modelsizer.errors import UnknownError
 from modelsizer.values.weights import Role
@@ -25,19 +25,19 @@ def decoder(
     head_bias: bool = False,
 ) -> list[Module]:
     """Add the outer weights and the geometry, and return the layers to fill. Strings are checkpoint names."""
-    model = outline(model, config)
+    model = text_geometry(model, config)
     trunk = model / body
     trunk.tensor(f"{embedding}.weight", config.size("vocab_size"), embedding_width or model.width, role=Role.EMBEDDING)
     if norm is not None:
         trunk.norm(norm, bias=norm_bias)
-    saved_as = task(model, config, *_GENERATORS, *_BARE, *CLASSIFIERS)
+    saved_as = saved_task(model, config, *_GENERATORS, *_BARE, classifiers=True)
     if saved_as in _GENERATORS:
         language_head(model.within(width=embedding_width), config, head, bias=head_bias)
-    classifier(model, config, saved_as, name="score", bias=saved_as != "ForSequenceClassification")
+    classifier_head(model, config, saved_as, name="score", bias=saved_as != "ForSequenceClassification")
     return trunk.layers(layers, config.depth("num_hidden_layers"))
 
 
-def outline(model: Module, config: Config) -> Module:
+def text_geometry(model: Module, config: Config) -> Module:
     """Set the geometry that the usual keys give, and return the model at its hidden size."""
     if config.child("per_layer_config").values:
         raise UnknownError(f"{config.file}: per_layer_config gives layers their own sizes, which this family lacks.")

@@ -7,7 +7,7 @@ from modelsizer.config import Config
 from modelsizer.values.weights import Part, Role
 
 
-def draft_layers(
+def deepseek_draft(
     model: Module, config: Config, *, own_tables: bool = False, norm: str = "shared_head.norm"
 ) -> list[Module]:
     """DeepSeek-V3's kind, numbered on from the last layer. Fill each like a layer of the model.

@@ -50,7 +50,7 @@ def stacked_experts(at: Module, width: int, *, count: int, per_token: int, bias:
     at.geometry(experts=count, experts_per_token=per_token)
 
 
-def routing(config: Config, count_key: str, per_token_key: str = "num_experts_per_tok") -> tuple[int, int]:
+def expert_counts(config: Config, count_key: str, per_token_key: str = "num_experts_per_tok") -> tuple[int, int]:
     """The number of experts, and of those that a token uses."""
     count, per_token = config.size(count_key), config.size(per_token_key)
     if per_token > count:

@@ -47,7 +47,7 @@ def indexer(at: Module, config: Config, *, pooled_tokens: int | None = None) -> 
     at.keep(keys)
 
 
-def indexer_owners(config: Config) -> list[bool]:
+def indexer_layers(config: Config) -> list[bool]:
     """Whether each layer has an indexer of its own. The others reuse the choice of the last one that has."""
     period, offset = max(config.count("index_topk_freq", 1), 1), config.count("index_skip_topk_offset", 2)
     return layer_kinds(

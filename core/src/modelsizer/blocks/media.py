@@ -18,7 +18,7 @@ MAX_ASPECT_RATIO = 200  # Qwen's and GLM's processors refuse more
 
 
 @attrs.frozen
-class Tokens:
+class TokenCount:
     """What a rule counts for one size. The fields are those of `VisualTokens`."""
 
     visual: int
@@ -35,7 +35,7 @@ def processor_settings(processor: Processor, media: Media, **published: Any) -> 
 
 
 def media_cost(
-    processor: Processor, media: Media, rule: Callable[[int, int], Tokens], candidates: Iterable[Size]
+    processor: Processor, media: Media, rule: Callable[[int, int], TokenCount], candidates: Iterable[Size]
 ) -> VisualTokens:
     """Apply `rule(height, width)` to the media's size or, if it has none, to the first costliest of `candidates`."""
     sizes = [(media.height, media.width)] if media.height and media.width else candidates

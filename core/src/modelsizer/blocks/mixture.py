@@ -1,13 +1,13 @@
 """DeepSeek's mixture of experts, which many families took over with its config keys."""
 
-from modelsizer.blocks.feed_forward import GATED, experts, routing, shared_expert, stacked_experts
+from modelsizer.blocks.feed_forward import GATED, expert_counts, experts, shared_expert, stacked_experts
 from modelsizer.blocks.module import Module
 from modelsizer.blocks.pattern import layer_kinds
 from modelsizer.config import Config
 from modelsizer.values.weights import Part, Role
 
 
-def mixture(
+def deepseek_experts(
     at: Module,
     config: Config,
     *,
@@ -17,23 +17,23 @@ def mixture(
 ) -> None:
     """Routed experts called `names`, or `stacked` in two tensors, and the shared experts as one wider MLP."""
     width = config.size("moe_intermediate_size")
-    count, per_token = routing(config, "n_routed_experts")
+    count, per_token = expert_counts(config, "n_routed_experts")
     at.linear("gate", count, at.width, Role.ROUTER)
     if stacked:
         stacked_experts(at / "experts", width, count=count, per_token=per_token)
     else:
         experts(at, width, count=count, per_token=per_token, names=names, router=None)
-    balancing_bias(at, count)
+    draft_router_bias(at, count)
     shared_expert(at / "shared_experts", width * (config.optional_size("n_shared_experts") or 0), bias=shared_bias)
 
 
-def balancing_bias(at: Module, count: int, name: str = "gate.e_score_correction_bias") -> None:
+def draft_router_bias(at: Module, count: int, name: str = "gate.e_score_correction_bias") -> None:
     """The router's bias. It is a buffer, so only a draft layer, which is counted as it is stored, lists it."""
     if at.part is Part.DRAFT:
         at.tensor(name, count, role=Role.ROUTER)
 
 
-def sparse_layers(config: Config) -> list[bool]:
+def expert_layers(config: Config) -> list[bool]:
     """Whether each layer has experts: by `mlp_layer_types`, else all but the `first_k_dense_replace` first."""
     dense_count = config.count("first_k_dense_replace")
     return layer_kinds(config, "mlp_layer_types", {"dense": False, "sparse": True}, lambda index: index >= dense_count)

@@ -9,19 +9,26 @@ from modelsizer.errors import UnknownError
 Kind = TypeVar("Kind")
 
 
-def layer_kinds(config: Config, key: str, meanings: Mapping[str, Kind], usual: Callable[[int], Kind]) -> list[Kind]:
-    """The kind of each of the model's layers: as `listed_kinds` reads it, or `usual(index)` without that key."""
+def layer_kinds(
+    config: Config, key: str, meanings: Mapping[str, Kind], usual: Callable[[int], Kind] | None = None
+) -> list[Kind]:
+    """Each layer's kind, from a list of names or a string of letters under `key`, as `meanings` translates them.
+
+    With `usual`, there are `num_hidden_layers` of them, and `usual(index)` stands in where the file lacks the key.
+    Without it, the list decides how many layers there are. A name that is not in `meanings` raises `UnknownError`.
+    """
+    if usual is None:
+        return _listed(config, key, meanings)
     count = config.depth("num_hidden_layers")
     if key not in config:
         return [usual(index) for index in range(count)]
-    kinds = listed_kinds(config, key, meanings)
+    kinds = _listed(config, key, meanings)
     if len(kinds) < count:
         raise config.error(key, f"must have an entry for each of the {count} layers")
     return kinds[:count]
 
 
-def listed_kinds(config: Config, key: str, meanings: Mapping[str, Kind]) -> list[Kind]:
-    """What each name in a list means, or each letter in a string."""
+def _listed(config: Config, key: str, meanings: Mapping[str, Kind]) -> list[Kind]:
     names = config.text(key) if isinstance(config.get(key), str) else config.texts(key)
     if not 0 < len(names) <= MAX_LAYERS:
         raise config.error(key, f"must name from 1 to {MAX_LAYERS:,} layers")

@@ -6,10 +6,10 @@ from modelsizer.blocks.module import Module
 from modelsizer.config import Config
 from modelsizer.values.weights import Role
 
-CLASSIFIERS = ("ForSequenceClassification", "ForTokenClassification", "ForQuestionAnswering", "ForMultipleChoice")
+_CLASSIFIERS = ("ForSequenceClassification", "ForTokenClassification", "ForQuestionAnswering", "ForMultipleChoice")
 
 
-def task(model: Module, config: Config, *known: str) -> str:
+def saved_task(model: Module, config: Config, *known: str, classifiers: bool = False) -> str:
     """How the name of the class in `architectures` ends, as `ForMaskedLM` or `Model` do.
 
     A nested config goes by the class that its wrapper gave it as a default. The first of `known` stands in where
@@ -19,7 +19,7 @@ def task(model: Module, config: Config, *known: str) -> str:
     if not names:
         return known[0]
     ending = re.search(r"For[A-Z].*|(LMHead|Encoder)?Model$", names[0])
-    if ending and ending[0] in known:
+    if ending and ending[0] in known + _CLASSIFIERS * classifiers:
         return ending[0]
     model.warn(f"{config.file} names the class {names[0]!r}, which may have a head other than the one counted.")
     return "Model" if names[0].endswith("Model") else known[0]
@@ -34,12 +34,12 @@ def language_head(model: Module, config: Config, name: str = "lm_head", *, bias:
         model.tensor(f"{name}.bias", vocabulary, role=Role.HEAD)
 
 
-def classifier(model: Module, config: Config, task: str, *, name: str = "classifier", bias: bool = True) -> None:
+def classifier_head(model: Module, config: Config, task: str, *, name: str = "classifier", bias: bool = True) -> None:
     """The last linear layer, if `task` is one of the `CLASSIFIERS`."""
     if task == "ForQuestionAnswering":
         model.linear("qa_outputs", 2, model.width, bias=True)  # where the answer starts and ends
     elif task == "ForMultipleChoice":
         model.linear(name, 1, model.width, bias=bias)
-    elif task in CLASSIFIERS:
+    elif task in _CLASSIFIERS:
         labels = len(config.child("id2label").values) or config.size("num_labels", 2)
         model.linear(name, labels, model.width, bias=bias)

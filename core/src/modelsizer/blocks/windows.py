@@ -8,8 +8,12 @@ from modelsizer.config import Config
 from modelsizer.values.cache import Span
 
 
-def spans(config: Config, slides: Callable[[int], bool] = lambda index: True) -> list[Span]:
+def spans(
+    config: Config, slides: Callable[[int], bool] = lambda index: True, *, switch: str | None = None
+) -> list[Span]:
     """Each layer's span, by `layer_types`. Without that key, `slides(index)` tells who uses the window or chunk."""
+    if switch and not config.flag(switch):
+        config = config.with_values(sliding_window=None)
     window, chunk = config.optional_size("sliding_window"), config.optional_size("attention_chunk_size")
     sliding, chunked = Span(tokens=window), Span(tokens=chunk, chunked=chunk is not None)
     by_type = {"attention": FULL, "full_attention": FULL, "sliding_attention": sliding, "chunked_attention": chunked}
@@ -28,8 +32,3 @@ def rope_layers(config: Config) -> Callable[[int], bool]:
         return all_but_every(config.size("no_rope_layer_interval", 4))
     marks = config.per_layer("no_rope_layers", config.depth("num_hidden_layers"))
     return lambda index: marks[index] > 0
-
-
-def switched_window(config: Config) -> Config:
-    """For families whose `sliding_window` counts only if `use_sliding_window` is set."""
-    return config if config.flag("use_sliding_window") else config.with_values(sliding_window=None)

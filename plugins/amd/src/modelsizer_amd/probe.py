@@ -1,6 +1,6 @@
 """The AMD GPUs that a HIP program started here would see."""
 
-from modelsizer.plugin import Adapter, Device, Run, UnknownError, display_adapters, hookimpl, visible
+from modelsizer.plugin import Adapter, Device, Run, UnknownError, display_adapters, hookimpl, visible_cards
 from modelsizer_amd.card import Card, whole_number
 from modelsizer_amd.tools import amd_smi_cards, rocm_smi_cards
 
@@ -11,9 +11,9 @@ def device_probe(run: Run) -> tuple[Device, ...]:
     # The kernel's own figures need no ROCm, and cost no process.
     if not cards or not all(card.vram_bytes for card in cards):
         cards = _from_tools(run) or cards
-    cards = visible(cards, run.environ.get("ROCR_VISIBLE_DEVICES"), [card.uuid for card in cards])
+    cards = visible_cards(cards, run.environ.get("ROCR_VISIBLE_DEVICES"), [card.uuid for card in cards])
     setting = run.environ.get("HIP_VISIBLE_DEVICES", run.environ.get("CUDA_VISIBLE_DEVICES"))
-    return tuple(card.device() for card in visible(cards, setting, [card.uuid for card in cards]))
+    return tuple(card.device() for card in visible_cards(cards, setting, [card.uuid for card in cards]))
 
 
 def _from_adapter(run: Run, adapter: Adapter) -> Card:

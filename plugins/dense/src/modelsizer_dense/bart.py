@@ -23,8 +23,8 @@ _GENERATORS = ("ForConditionalGeneration", "ForCausalLM")
 )
 def bart(config: Config, model: Module) -> None:
     config = _respelled(config)
-    task = blocks.task(model, config, *_GENERATORS, "Model", "ForSequenceClassification", "ForQuestionAnswering")
-    model, tied = blocks.outline(model, config), config.flag("tie_word_embeddings")
+    task = blocks.saved_task(model, config, *_GENERATORS, "Model", "ForSequenceClassification", "ForQuestionAnswering")
+    model, tied = blocks.text_geometry(model, config), config.flag("tie_word_embeddings")
     body = model if task == "Model" else model / "model"
     _decoder_layers(body / "decoder", config, Span(), key_bias=True)
     stacks = [body / "decoder"]
@@ -41,7 +41,7 @@ def bart(config: Config, model: Module) -> None:
         blocks.language_head(model, config)
     if task == "ForSequenceClassification":
         model.linear("classification_head.dense", model.width, model.width, bias=True)
-    blocks.classifier(model, config, task, name="classification_head.out_proj")
+    blocks.classifier_head(model, config, task, name="classification_head.out_proj")
 
 
 @family(
@@ -60,11 +60,11 @@ def bart(config: Config, model: Module) -> None:
 )
 def whisper(config: Config, model: Module) -> None:
     config = _respelled(config).with_aliases(max_position_embeddings="max_target_positions")
-    task = blocks.task(model, config, *_GENERATORS, "Model", "ForAudioClassification")
+    task = blocks.saved_task(model, config, *_GENERATORS, "Model", "ForAudioClassification")
     if task == "ForAudioClassification":
         _audio_classifier(model, config.with_values(num_hidden_layers=config.depth("encoder_layers")))
         return
-    model = blocks.outline(model, config)
+    model = blocks.text_geometry(model, config)
     body = model if task == "Model" else model / "model"
     frames = Span(tokens=config.size("max_source_positions"))  # audio is padded to 30 seconds
     _decoder_layers(body / "decoder", config, frames, key_bias=False)
@@ -86,12 +86,12 @@ def _audio_encoder(encoder: Module, config: Config) -> None:
 
 
 def _audio_classifier(model: Module, config: Config) -> None:
-    model, projected = blocks.outline(model, config), config.size("classifier_proj_size", 256)
+    model, projected = blocks.text_geometry(model, config), config.size("classifier_proj_size", 256)
     _audio_encoder(model / "encoder", config)
     if config.flag("use_weighted_layer_sum"):
         model.tensor("layer_weights", config.depth("encoder_layers") + 1)
     model.linear("projector", projected, model.width, bias=True)
-    blocks.classifier(model.within(width=projected), config, "ForSequenceClassification")
+    blocks.classifier_head(model.within(width=projected), config, "ForSequenceClassification")
 
 
 def _respelled(config: Config) -> Config:

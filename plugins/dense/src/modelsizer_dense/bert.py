@@ -2,7 +2,7 @@
 
 from modelsizer.plugin import CacheKind, Config, Heads, Module, Role, Span, UnknownError, blocks, family
 
-_TASKS = ("Model", "ForMaskedLM", *blocks.CLASSIFIERS)
+_TASKS = ("Model", "ForMaskedLM")
 _PROJECTIONS = ("self.query", "self.key", "self.value", "output.dense")
 
 
@@ -17,8 +17,10 @@ _PROJECTIONS = ("self.query", "self.key", "self.value", "output.dense")
     tie_word_embeddings=True,
 )
 def bert(config: Config, model: Module) -> None:
-    task = blocks.task(model, config, *_TASKS, "LMHeadModel", "ForPreTraining", "ForNextSentencePrediction")
-    model = blocks.outline(model, config)
+    task = blocks.saved_task(
+        model, config, *_TASKS, "LMHeadModel", "ForPreTraining", "ForNextSentencePrediction", classifiers=True
+    )
+    model = blocks.text_geometry(model, config)
     body = model if task == "Model" else model / "bert"
     _bert_body(body, config)
     if task not in ("ForMaskedLM", "LMHeadModel", "ForTokenClassification", "ForQuestionAnswering"):
@@ -27,7 +29,7 @@ def bert(config: Config, model: Module) -> None:
         _language_head(model / "cls.predictions", config, "transform.dense", "transform.LayerNorm")
     if task in ("ForPreTraining", "ForNextSentencePrediction"):
         model.linear("cls.seq_relationship", 2, model.width, bias=True)
-    blocks.classifier(model, config, task)
+    blocks.classifier_head(model, config, task)
 
 
 @family(bert, vocab_size=50265)
@@ -53,7 +55,11 @@ def mpnet(config: Config, model: Module) -> None:
 @family(bert, num_hidden_layers=6, hidden_dim=3072)
 def distilbert(config: Config, model: Module) -> None:
     config = config.with_aliases(hidden_size="dim", num_hidden_layers="n_layers", num_attention_heads="n_heads")
-    task, model, heads = blocks.task(model, config, *_TASKS), blocks.outline(model, config), Heads.sharing_width(config)
+    task, model, heads = (
+        blocks.saved_task(model, config, *_TASKS, classifiers=True),
+        blocks.text_geometry(model, config),
+        Heads.sharing_width(config),
+    )
     body = model if task == "Model" else model / "distilbert"
     _embeddings(body, config)
     for layer in body.layers("transformer.layer", config.depth("num_hidden_layers")):
@@ -66,7 +72,7 @@ def distilbert(config: Config, model: Module) -> None:
         blocks.language_head(model, config, "vocab_projector", bias=True)
     if task in ("ForSequenceClassification", "ForMultipleChoice"):
         _square(model, "pre_classifier")
-    blocks.classifier(model, config, task)
+    blocks.classifier_head(model, config, task)
 
 
 def _bert_body(body: Module, config: Config) -> None:
@@ -87,10 +93,10 @@ def _bert_body(body: Module, config: Config) -> None:
 
 def _roberta_outside(model: Module, config: Config, body_name: str) -> Module:
     """Add the pooler or the head, and return the body."""
-    task = blocks.task(model, config, *_TASKS, "ForCausalLM")
+    task = blocks.saved_task(model, config, *_TASKS, "ForCausalLM", classifiers=True)
     first_position = config.count("pad_token_id", 1) + 1  # positions are numbered from after the padding's id
     model.geometry(max_context=max(config.size("max_position_embeddings") - first_position, 1))
-    model = blocks.outline(model, config)
+    model = blocks.text_geometry(model, config)
     body = model if task == "Model" else model / body_name
     if task in ("Model", "ForMultipleChoice"):
         _square(body, "pooler.dense")
@@ -98,9 +104,9 @@ def _roberta_outside(model: Module, config: Config, body_name: str) -> Module:
         _language_head(model / "lm_head", config, "dense", "layer_norm")
     if task == "ForSequenceClassification":
         _square(model, "classifier.dense")
-        blocks.classifier(model, config, task, name="classifier.out_proj")
+        blocks.classifier_head(model, config, task, name="classifier.out_proj")
     else:
-        blocks.classifier(model, config, task)
+        blocks.classifier_head(model, config, task)
     return body
 
 

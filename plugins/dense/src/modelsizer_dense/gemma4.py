@@ -109,12 +109,12 @@ def _attention(at: Module, config: Config, heads: Heads, span: Span | None, keys
     if not keys_are_values:
         own.linear("v_proj", heads.key_width, at.width, Role.VALUE, bias=bias)
     at.linear("o_proj", at.width, heads.query_width, Role.ATTENTION_OUTPUT, bias=bias)
-    blocks.attend(at, heads, span)
+    blocks.attention_cache(at, heads, span)
 
 
 def _experts(layer: Module, config: Config) -> None:
     """They work beside the layer's MLP, not in its place."""
-    count, per_token = blocks.routing(config, "num_experts", "top_k_experts")
+    count, per_token = blocks.expert_counts(config, "num_experts", "top_k_experts")
     layer.norm("post_feedforward_layernorm_1", "pre_feedforward_layernorm_2", "post_feedforward_layernorm_2")
     layer.linear("router.proj", count, layer.width, Role.ROUTER)
     layer.tensor("router.scale", layer.width)

@@ -98,4 +98,4 @@ def _cross_attention(at: Module, heads: Heads) -> None:
     at.linear("q_attn", at.width, at.width, Role.QUERY, bias=True)
     at.linear("c_attn", 2 * heads.key_width, at.width, Role.KEY, bias=True)  # the keys, then the values
     at.linear("c_proj", at.width, at.width, Role.ATTENTION_OUTPUT, bias=True)
-    blocks.attend(at, heads, kind=CacheKind.CROSS)
+    blocks.attention_cache(at, heads, kind=CacheKind.CROSS)

@@ -16,8 +16,8 @@ from modelsizer.plugin import Config, Heads, Module, Role, blocks, family
     decoder_bias=True,
 )
 def modernbert(config: Config, model: Module) -> None:
-    task = blocks.task(model, config, "Model", "ForMaskedLM", *blocks.CLASSIFIERS)
-    model = blocks.outline(model, config)
+    task = blocks.saved_task(model, config, "Model", "ForMaskedLM", classifiers=True)
+    model = blocks.text_geometry(model, config)
     _body(model if task == "Model" else model / "model", config)
     if task != "Model":
         model.linear("head.dense", model.width, model.width, bias=config.flag("classifier_bias"))
@@ -25,7 +25,7 @@ def modernbert(config: Config, model: Module) -> None:
     if task == "ForMaskedLM":
         blocks.language_head(model, config, "decoder", bias=config.flag("decoder_bias"))
     # Its question answering is token classification, down to the layer's name.
-    blocks.classifier(model, config, "ForTokenClassification" if task == "ForQuestionAnswering" else task)
+    blocks.classifier_head(model, config, "ForTokenClassification" if task == "ForQuestionAnswering" else task)
 
 
 def _body(body: Module, config: Config) -> None:

@@ -45,7 +45,7 @@ def exaone4(config: Config, model: Module) -> None:
 def _output_normed(config: Config, model: Module, spans: list[Span]) -> None:
     heads = Heads.from_config(config)
     for layer in llama_decoder(config, model, norms=_OUTPUT_NORMS, spans=spans, bias=config.flag("attention_bias")):
-        blocks.projection_norms(layer / "self_attn", heads)
+        blocks.whole_qk_norms(layer / "self_attn", heads)
 
 
 def _exaone_pattern(config: Config) -> Callable[[int], bool]:

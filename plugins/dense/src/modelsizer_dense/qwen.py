@@ -25,4 +25,4 @@ def qwen3(config: Config, model: Module) -> None:
 
 
 def _spans(config: Config) -> list[Span]:
-    return blocks.spans(blocks.switched_window(config), lambda index: index >= config.count("max_window_layers"))
+    return blocks.spans(config, lambda index: index >= config.count("max_window_layers"), switch="use_sliding_window")

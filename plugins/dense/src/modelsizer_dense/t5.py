@@ -26,11 +26,11 @@ def t5(config: Config, model: Module) -> None:
         head_dim="d_kv",
         max_position_embeddings="n_positions",
     )
-    task = blocks.task(model, config, *_GENERATORS, "Model", "EncoderModel", *blocks.CLASSIFIERS)
+    task = blocks.saved_task(model, config, *_GENERATORS, "Model", "EncoderModel", classifiers=True)
     encoder_layers = config.depth("num_layers")
     decodes = task not in ("EncoderModel", "ForTokenClassification")
     decoder_layers = config.depth("num_decoder_layers", encoder_layers) if decodes else 0
-    model = blocks.outline(model, config.with_values(num_hidden_layers=decoder_layers or encoder_layers))
+    model = blocks.text_geometry(model, config.with_values(num_hidden_layers=decoder_layers or encoder_layers))
     body = model / "transformer" if task.endswith("Classification") else model
     body.tensor("shared.weight", config.size("vocab_size"), body.width, role=Role.EMBEDDING)
     _stack(body / "encoder", config, encoder_layers, decodes=False)
@@ -71,6 +71,6 @@ def _head(model: Module, config: Config, task: str) -> None:
         blocks.language_head(model, config)
     if task == "ForSequenceClassification":
         model.linear("classification_head.dense", model.width, model.width, bias=True)
-        blocks.classifier(model, config, task, name="classification_head.out_proj")
+        blocks.classifier_head(model, config, task, name="classification_head.out_proj")
     else:
-        blocks.classifier(model, config, task)
+        blocks.classifier_head(model, config, task)

@@ -40,7 +40,7 @@ def _feed_forward(layer: Module, config: Config) -> None:
     if not config.count("num_local_experts"):
         blocks.mlp(layer / "shared_mlp", config.size("shared_intermediate_size"), names=_FUSED, fused=True)
         return
-    count, per_token = blocks.routing(config, "num_local_experts")
+    count, per_token = blocks.expert_counts(config, "num_local_experts")
     blocks.experts(
         layer / "block_sparse_moe",
         config.size("intermediate_size"),

@@ -36,7 +36,7 @@ def jamba(config: Config, model: Module) -> None:
         else:
             mamba_mixer(layer / "mamba", config, expanded_width(config), inner_norms=True)
         if _is_periodic(layer, config, "expert_layer") and config.count("num_experts") > 1:
-            count, per_token = blocks.routing(config, "num_experts")
+            count, per_token = blocks.expert_counts(config, "num_experts")
             blocks.experts(layer / "feed_forward", width, count=count, per_token=per_token, router="router")
         else:
             blocks.mlp(layer / "feed_forward", width)

@@ -34,11 +34,11 @@ def kimi_linear(config: Config, model: Module) -> None:
     if config.count("num_nextn_predict_layers", 0):
         model.within(part=Part.DRAFT).unknown(f"{config.file} has draft layers, whose layout is not known.")
     config = _with_usual_keys(config).with_values(tie_word_embeddings=False)
-    recurrent, sparse = _kimi_recurrent_layers(config), blocks.sparse_layers(config)
+    recurrent, sparse = _kimi_recurrent_layers(config), blocks.expert_layers(config)
     for layer in blocks.decoder(model, config):
         _attention(layer, config, recurrent=recurrent[layer.index])
         if sparse[layer.index]:
-            blocks.mixture(layer / "block_sparse_moe", config, names=("w1", "w3", "w2"))
+            blocks.deepseek_experts(layer / "block_sparse_moe", config, names=("w1", "w3", "w2"))
         else:
             blocks.mlp(layer / "mlp", config.size("intermediate_size"))
 
@@ -68,11 +68,11 @@ def glm5_next_text(config: Config, model: Module) -> None:
         blocks.warn_if_changed(model, config, first_k_dense_replace=3)
     config = config.with_overrides(n_routed_experts="num_local_experts").with_values(first_k_dense_replace=3)
     recurrent = recurrent_layers(config, blocks.all_but_every(4))
-    kinds = zip(recurrent, blocks.indexer_owners(config), blocks.sparse_layers(config), strict=True)
+    kinds = zip(recurrent, blocks.indexer_layers(config), blocks.expert_layers(config), strict=True)
     for layer, (is_recurrent, indexed, sparse) in zip(blocks.decoder(model, config), kinds, strict=True):
         blocks.hyper_connections(layer, config.size("hc_mult"))
         _glm_layer(layer, config, recurrent=is_recurrent, indexed=indexed, sparse=sparse)
-    for layer in blocks.draft_layers(model, config):
+    for layer in blocks.deepseek_draft(model, config):
         _glm_layer(layer, config, recurrent=False, indexed=True, sparse=True)
 
 
@@ -81,7 +81,7 @@ def _glm_layer(layer: Module, config: Config, *, recurrent: bool, indexed: bool,
     if indexed and not recurrent:
         blocks.indexer(layer / "self_attn.indexer", config, pooled_tokens=config.size("index_kpool"))
     if sparse:
-        blocks.mixture(layer / "mlp", config)
+        blocks.deepseek_experts(layer / "mlp", config)
     else:
         blocks.mlp(layer / "mlp", config.size("intermediate_size"))
 

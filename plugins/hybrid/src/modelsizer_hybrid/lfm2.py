@@ -40,7 +40,7 @@ def lfm2(config: Config, model: Module) -> None:
 )
 def lfm2_moe(config: Config, model: Module) -> None:
     width = config.size("moe_intermediate_size")
-    count, per_token = blocks.routing(config, "num_experts")
+    count, per_token = blocks.expert_counts(config, "num_experts")
     for layer in _layers(model, config):
         if layer.index < config.count("num_dense_layers"):
             blocks.mlp(layer / "feed_forward", config.size("intermediate_size"), names=_MLP_NAMES)

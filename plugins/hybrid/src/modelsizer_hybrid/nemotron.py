@@ -37,7 +37,7 @@ def nemotron_h(config: Config, model: Module) -> None:
     )
     blocks.warn_if_changed(model, config, mamba_proj_bias=config.flag("use_bias"))
     config = _with_usual_keys(config)
-    mixers = blocks.listed_kinds(config, "layers_block_type", _MIXERS)
+    mixers = blocks.layer_kinds(config, "layers_block_type", _MIXERS)
     config = config.with_values(num_hidden_layers=len(mixers), tie_word_embeddings=False, partial_rotary_factor=0)
     for layer, mixer in zip(backbone(model, config), mixers, strict=True):
         mixer(layer / "mixer", config)
@@ -57,7 +57,7 @@ def _with_usual_keys(config: Config) -> Config:
 
 def _draft(model: Module, config: Config) -> None:
     """One run of the draft pattern is stored, and serves every step."""
-    mixers = blocks.listed_kinds(config, "mtp_layers_block_type", _MIXERS)
+    mixers = blocks.layer_kinds(config, "mtp_layers_block_type", _MIXERS)
     layers = blocks.draft_stack(model, config, "mtp.layers", len(mixers))
     first, last = layers[0], layers[-1]
     first.norm("enorm", "hnorm")
@@ -82,11 +82,11 @@ def _mlp(at: Module, config: Config) -> None:
 
 def _experts(at: Module, config: Config) -> None:
     """With a `moe_latent_size`, the routed experts work in a narrower space than the router and the shared one."""
-    count, per_token = blocks.routing(config, "n_routed_experts")
+    count, per_token = blocks.expert_counts(config, "n_routed_experts")
     width, latent_width = config.size("moe_intermediate_size"), config.optional_size("moe_latent_size")
     bias = config.flag("mlp_bias")
     at.linear("gate", count, at.width, Role.ROUTER)
-    blocks.balancing_bias(at, count)
+    blocks.draft_router_bias(at, count)
     if latent_width:
         at.linear("fc1_latent_proj", latent_width, at.width, bias=bias)
         at.linear("fc2_latent_proj", at.width, latent_width, bias=bias)

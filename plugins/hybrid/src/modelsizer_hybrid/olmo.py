@@ -23,7 +23,7 @@ def olmo_hybrid(config: Config, model: Module) -> None:
         else:
             layer.norm("post_attention_layernorm", "post_feedforward_layernorm")
             blocks.attention(layer / "self_attn", heads, bias=config.flag("attention_bias"))
-            blocks.projection_norms(layer / "self_attn", heads)
+            blocks.whole_qk_norms(layer / "self_attn", heads)
         blocks.mlp(layer / "mlp", config.size("intermediate_size"))
 
 

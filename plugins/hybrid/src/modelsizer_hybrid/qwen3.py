@@ -74,13 +74,13 @@ def gated_attention(at: Module, config: Config) -> None:
     at.linear("v_proj", heads.key_width, at.width, Role.VALUE, bias=bias)
     at.linear("o_proj", at.width, heads.query_width, Role.ATTENTION_OUTPUT, bias=bias)
     at.norm("q_norm", "k_norm", width=heads.dim)
-    blocks.attend(at, heads)
+    blocks.attention_cache(at, heads)
 
 
 def sparse_block(at: Module, config: Config, *, stacked: bool = False) -> None:
     """Routed experts, and one shared expert with a gate of its own."""
     width = config.size("moe_intermediate_size")
-    count, per_token = blocks.routing(config, "num_experts")
+    count, per_token = blocks.expert_counts(config, "num_experts")
     at.linear("gate", count, at.width, Role.ROUTER)
     if stacked:
         blocks.stacked_experts(at / "experts", width, count=count, per_token=per_token)

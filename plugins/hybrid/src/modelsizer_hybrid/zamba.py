@@ -33,7 +33,7 @@ def zamba2(config: Config, model: Module) -> None:
     users, block_count = [layer for layer in layers if hybrid[layer.index]], config.size("num_mem_blocks")
     for layer in users:
         layer.linear("linear", layer.width, layer.width)
-        blocks.attend(layer, _heads(config))
+        blocks.attention_cache(layer, _heads(config))
     # In transformers, the flag that ties the head also ties the blocks. Without it each user has a copy.
     for place, layer in enumerate(users[:block_count] if config.flag("tie_word_embeddings") else users):
         _shared_block(layer / "shared_transformer", config)

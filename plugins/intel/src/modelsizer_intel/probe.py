@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from modelsizer.plugin import Adapter, Backend, Device, Run, UnknownError, display_adapters, hookimpl, visible
+from modelsizer.plugin import Adapter, Backend, Device, Run, UnknownError, display_adapters, hookimpl, visible_cards
 
 VENDOR_ID = 0x8086
 # In the PCI id list: Ponte Vecchio, DG1, Alchemist and Battlemage. Every other Intel GPU is integrated.
@@ -23,7 +23,7 @@ def device_probe(run: Run) -> tuple[Device, ...]:
     found.sort(key=lambda device: device.unified)
     mask = run.environ.get("ZE_AFFINITY_MASK")
     devices = ",".join(dict.fromkeys(re.sub(r"\.\d+", "", mask).split(","))) if mask else None
-    return tuple(visible(found, devices))
+    return tuple(visible_cards(found, devices))
 
 
 def _device(name: str, device_id: int, total_bytes: int | None = None, free_bytes: int | None = None) -> Device:

@@ -44,7 +44,7 @@ def deepseek_v2(config: Config, model: Module) -> None:
 def deepseek_v3(config: Config, model: Module) -> None:
     blocks.warn_if_changed(model, config, index_topk=None)  # V3.2 is sometimes relabelled to load as V3
     config = with_usual_keys(config, model)
-    for layer in blocks.decoder(model, config) + blocks.draft_layers(model, config, own_tables=True):
+    for layer in blocks.decoder(model, config) + blocks.deepseek_draft(model, config, own_tables=True):
         latent_layer(layer, config, sparse=layer.index >= config.count("first_k_dense_replace"))
 
 
@@ -63,7 +63,7 @@ sarvam_mla = deepseek_v3.variant(
 @family(**{**deepseek_v3.defaults, "max_position_embeddings": 163840}, index_n_heads=64, index_head_dim=128)
 def deepseek_v32(config: Config, model: Module) -> None:
     config = with_usual_keys(config, model)
-    for layer, sparse in zip(blocks.decoder(model, config), blocks.sparse_layers(config), strict=True):
+    for layer, sparse in zip(blocks.decoder(model, config), blocks.expert_layers(config), strict=True):
         latent_layer(layer, config, sparse=sparse, indexed=True)
-    for layer in blocks.draft_layers(model, config, own_tables=True):
+    for layer in blocks.deepseek_draft(model, config, own_tables=True):
         latent_layer(layer, config, sparse=True, indexed=True)

@@ -49,15 +49,17 @@ def _layer(layer: Module, config: Config, history: History) -> None:
 
 def _experts(at: Module, config: Config) -> None:
     width = config.size("moe_intermediate_size")
-    count, per_token = blocks.routing(config, "n_routed_experts")
+    count, per_token = blocks.expert_counts(config, "n_routed_experts")
     blocks.experts(at, width, count=count, per_token=per_token, names=_EXPERT_NAMES)
-    blocks.balancing_bias(at, count, "gate.bias")
+    blocks.draft_router_bias(at, count, "gate.bias")
     blocks.shared_expert(at / "shared_experts", width, names=_EXPERT_NAMES, bias=config.flag("mlp_bias"))
 
 
 def _merge_streams(at: Module, config: Config) -> None:
     streams = config.size("hc_mult")
-    blocks.stream_mixer(at, "hc_head", streams, outputs=streams, scales=1)
+    at.tensor("hc_head_fn", streams, streams * at.width)
+    at.tensor("hc_head_base", streams)
+    at.tensor("hc_head_scale", 1)
 
 
 def _next_token_draft(model: Module, config: Config) -> None:

@@ -29,10 +29,10 @@ def glm4_moe_lite(config: Config, model: Module) -> None:
     if "mlp_layer_types" not in config:
         blocks.warn_if_changed(model, config, first_k_dense_replace=1)
     config = with_usual_keys(config, model).with_overrides(qk_rope_head_dim="head_dim")
-    sparse_layers = blocks.sparse_layers(config.with_values(first_k_dense_replace=1))
+    sparse_layers = blocks.expert_layers(config.with_values(first_k_dense_replace=1))
     for layer, sparse in zip(blocks.decoder(model, config), sparse_layers, strict=True):
         latent_layer(layer, config, sparse=sparse)
-    for layer in blocks.draft_layers(model, config, own_tables=True):
+    for layer in blocks.deepseek_draft(model, config, own_tables=True):
         latent_layer(layer, config, sparse=True)
 
 
@@ -52,8 +52,8 @@ def glm4_moe_lite(config: Config, model: Module) -> None:
 )
 def glm_moe_dsa(config: Config, model: Module) -> None:
     config = with_usual_keys(config, model)
-    sparse, indexed = blocks.sparse_layers(config), blocks.indexer_owners(config)
+    sparse, indexed = blocks.expert_layers(config), blocks.indexer_layers(config)
     for layer in blocks.decoder(model, config):
         latent_layer(layer, config, sparse=sparse[layer.index], indexed=indexed[layer.index])
-    for layer in blocks.draft_layers(model, config):
+    for layer in blocks.deepseek_draft(model, config):
         latent_layer(layer, config, sparse=True, indexed=True)

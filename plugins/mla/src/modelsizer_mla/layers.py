@@ -13,7 +13,7 @@ def latent_layer(
     if indexed:
         blocks.indexer(layer / "self_attn.indexer", config)
     if sparse:
-        blocks.mixture(layer / "mlp", config, stacked=stacked, shared_bias=mlp_bias)
+        blocks.deepseek_experts(layer / "mlp", config, stacked=stacked, shared_bias=mlp_bias)
     else:
         blocks.mlp(layer / "mlp", config.size("intermediate_size"), bias=mlp_bias)
 

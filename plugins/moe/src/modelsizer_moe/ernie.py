@@ -51,7 +51,10 @@ def _layer(layer: Module, config: Config, span: Span | None, *, is_sparse: bool)
     if not is_sparse:
         blocks.mlp(layer / "mlp", config.size("intermediate_size"), bias=bias)
         return
-    (count, per_token), width = blocks.routing(config, "moe_num_experts", "moe_k"), config.size("moe_intermediate_size")
+    (count, per_token), width = (
+        blocks.expert_counts(config, "moe_num_experts", "moe_k"),
+        config.size("moe_intermediate_size"),
+    )
     blocks.experts(layer / "mlp", width, count=count, per_token=per_token)
     layer.tensor("mlp.moe_statics.e_score_correction_bias", 1, count)
     blocks.shared_expert(layer / "mlp.shared_experts", width * config.count("moe_num_shared_experts"), bias=bias)

@@ -22,7 +22,7 @@ def glm4_moe(config: Config, model: Module) -> None:
     for layer, span in zip(blocks.decoder(model, config), blocks.spans(config), strict=True):
         _glm_layer(layer, config, span)
     config = config.with_aliases(num_nextn_predict_layers="num_mtp_layers")
-    for layer in blocks.draft_layers(model, config, own_tables=True):
+    for layer in blocks.deepseek_draft(model, config, own_tables=True):
         _glm_layer(layer, config, None)
 
 
@@ -59,4 +59,4 @@ def _feed_forward(at: Module, config: Config) -> None:
     if at.index < config.count("first_k_dense_replace"):
         blocks.mlp(at, config.size("intermediate_size"))
     else:
-        blocks.mixture(at, config.with_overrides(n_routed_experts="num_local_experts"))
+        blocks.deepseek_experts(at, config.with_overrides(n_routed_experts="num_local_experts"))

@@ -19,7 +19,7 @@ from modelsizer.plugin import Config, Heads, Module, Role, Split, blocks, family
 )
 def gpt_oss(config: Config, model: Module) -> None:
     heads, spans = Heads.from_config(config), blocks.spans(config, blocks.all_but_every(2))
-    count, per_token = blocks.routing(config.with_overrides(num_local_experts="num_experts"), "num_local_experts")
+    count, per_token = blocks.expert_counts(config.with_overrides(num_local_experts="num_experts"), "num_local_experts")
     width = config.size("intermediate_size")
     for layer in blocks.decoder(model, config):
         layer.norm("input_layernorm", "post_attention_layernorm")

@@ -18,7 +18,7 @@ _FUSED = ("input_linear", "output_linear")
 )
 def granitemoeshared(config: Config, model: Module) -> None:
     heads, spans = Heads.from_config(config), blocks.spans(config)
-    count, per_token = blocks.routing(config, "num_local_experts")
+    count, per_token = blocks.expert_counts(config, "num_local_experts")
     for layer in blocks.decoder(model, config):
         layer.norm("input_layernorm", "post_attention_layernorm")
         blocks.attention(layer / "self_attn", heads, bias=config.flag("attention_bias"), span=spans[layer.index])

@@ -52,10 +52,10 @@ def hunyuan(config: Config, model: Module) -> None:
 )
 def hy_v3(config: Config, model: Module) -> None:
     blocks.warn_if_changed(model, config, qk_norm=True)
-    sparse = blocks.sparse_layers(config)
+    sparse = blocks.expert_layers(config)
     for layer, span in zip(blocks.decoder(model, config), blocks.spans(config), strict=True):
         _hy_layer(layer, config, span, is_sparse=sparse[layer.index])
-    for layer in blocks.draft_layers(model, config, norm="final_layernorm"):
+    for layer in blocks.deepseek_draft(model, config, norm="final_layernorm"):
         _hy_layer(layer, config, None, is_sparse=True)
 
 
@@ -75,7 +75,10 @@ def _check_unread_keys(model: Module, config: Config) -> None:
 
 
 def _hunyuan_experts(at: Module, config: Config) -> None:
-    (count, per_token), width = blocks.routing(config, "num_experts", "moe_topk"), config.size("intermediate_size")
+    (count, per_token), width = (
+        blocks.expert_counts(config, "num_experts", "moe_topk"),
+        config.size("intermediate_size"),
+    )
     blocks.experts(at, width, count=count, per_token=per_token, router="gate.wg")
     blocks.shared_expert(at / "shared_mlp", width)
 
@@ -87,10 +90,10 @@ def _hy_layer(layer: Module, config: Config, span: Span | None, *, is_sparse: bo
     if not is_sparse:
         blocks.mlp(layer / "mlp", config.size("intermediate_size"), bias=mlp_bias)
         return
-    count, per_token = blocks.routing(config.with_overrides(num_experts="num_local_experts"), "num_experts")
+    count, per_token = blocks.expert_counts(config.with_overrides(num_experts="num_local_experts"), "num_experts")
     width = config.size("moe_intermediate_size")
     blocks.experts(layer / "mlp", width, count=count, per_token=per_token, router="router.gate")
-    blocks.balancing_bias(layer / "mlp", count, "expert_bias")
+    blocks.draft_router_bias(layer / "mlp", count, "expert_bias")
     # With no shared experts, transformers builds one as wide as a dense layer's MLP.
     shared_width = width * config.count("num_shared_experts") or config.size("intermediate_size")
     blocks.shared_expert(layer / "mlp.shared_mlp", shared_width, bias=mlp_bias)

@@ -39,7 +39,7 @@ def _sparse_layers(config: Config) -> Container[int]:
 
 
 def _experts(at: Module, config: Config) -> None:
-    (count, per_token), width = blocks.routing(config, "num_local_experts"), config.size("intermediate_size")
+    (count, per_token), width = blocks.expert_counts(config, "num_local_experts"), config.size("intermediate_size")
     at.linear("router", count, at.width, Role.ROUTER)
     blocks.stacked_experts(at / "experts", width, count=count, per_token=per_token)
     blocks.shared_expert(at / "shared_expert", width)

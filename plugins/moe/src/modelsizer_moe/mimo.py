@@ -37,7 +37,7 @@ def mimo_v2_flash(config: Config, model: Module) -> None:
         layer.norm("input_layernorm", "post_attention_layernorm")
         _attention(layer / "self_attn", config, spans[layer.index])
         if sparse[layer.index]:
-            blocks.mixture(layer / "mlp", config.with_values(n_shared_experts=0))
+            blocks.deepseek_experts(layer / "mlp", config.with_values(n_shared_experts=0))
         else:
             blocks.mlp(layer / "mlp", config.size("intermediate_size"))
     for layer in blocks.draft_stack(

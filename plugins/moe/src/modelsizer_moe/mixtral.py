@@ -51,11 +51,11 @@ def minimax_m2(config: Config, model: Module) -> None:
     for layer in blocks.decoder(model, config):
         layer.norm("input_layernorm", "post_attention_layernorm")
         blocks.attention(layer / "self_attn", heads, span=spans[layer.index])
-        blocks.projection_norms(layer / "self_attn", heads)
+        blocks.whole_qk_norms(layer / "self_attn", heads)
         _experts(layer, config)
 
 
 def _experts(layer: Module, config: Config) -> None:
-    count, per_token = blocks.routing(config.with_overrides(num_local_experts="num_experts"), "num_local_experts")
+    count, per_token = blocks.expert_counts(config.with_overrides(num_local_experts="num_experts"), "num_local_experts")
     width = config.size("intermediate_size")
     blocks.experts(layer / "block_sparse_moe", width, count=count, per_token=per_token, names=("w1", "w3", "w2"))

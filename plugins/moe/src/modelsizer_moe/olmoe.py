@@ -15,9 +15,9 @@ from modelsizer.plugin import Config, Heads, Module, blocks, family
 )
 def olmoe(config: Config, model: Module) -> None:
     heads, spans = Heads.from_config(config), blocks.spans(config)
-    count, per_token = blocks.routing(config.with_overrides(num_experts="num_local_experts"), "num_experts")
+    count, per_token = blocks.expert_counts(config.with_overrides(num_experts="num_local_experts"), "num_experts")
     for layer in blocks.decoder(model, config):
         layer.norm("input_layernorm", "post_attention_layernorm")
         blocks.attention(layer / "self_attn", heads, bias=config.flag("attention_bias"), span=spans[layer.index])
-        blocks.projection_norms(layer / "self_attn", heads)
+        blocks.whole_qk_norms(layer / "self_attn", heads)
         blocks.experts(layer / "mlp", config.size("intermediate_size"), count=count, per_token=per_token)

@@ -21,7 +21,7 @@ from modelsizer.plugin import Config, Heads, Module, Role, blocks, family
 )
 def qwen2_moe(config: Config, model: Module) -> None:
     heads, bias, window_layers = Heads.from_config(config), config.flag("qkv_bias"), config.count("max_window_layers")
-    spans = blocks.spans(blocks.switched_window(config), lambda index: index % 2 == 0 and index < window_layers)
+    spans = blocks.spans(config, lambda index: index % 2 == 0 and index < window_layers, switch="use_sliding_window")
     for layer in blocks.decoder(model, config):
         layer.norm("input_layernorm", "post_attention_layernorm")
         blocks.attention(layer / "self_attn", heads, bias=bias, output_bias=False, span=spans[layer.index])
@@ -46,7 +46,7 @@ def qwen2_moe(config: Config, model: Module) -> None:
 )
 def qwen3_moe(config: Config, model: Module) -> None:
     config = config.with_aliases(num_experts="num_local_experts")
-    heads, spans = Heads.from_config(config), blocks.spans(blocks.switched_window(config))
+    heads, spans = Heads.from_config(config), blocks.spans(config, switch="use_sliding_window")
     bias = config.flag("attention_bias")
     for layer in blocks.decoder(model, config):
         layer.norm("input_layernorm", "post_attention_layernorm")
@@ -61,7 +61,7 @@ def _is_sparse(config: Config, index: int) -> bool:
 
 def _feed_forward(at: Module, config: Config) -> None:
     if _is_sparse(config, at.index):
-        count, per_token = blocks.routing(config, "num_experts")
+        count, per_token = blocks.expert_counts(config, "num_experts")
         blocks.experts(at, config.size("moe_intermediate_size"), count=count, per_token=per_token)
     else:
         blocks.mlp(at, config.size("intermediate_size"))

@@ -39,7 +39,7 @@ def pooled_tokens(processor: Processor, media: Media, *, tokens: int, side_pixel
     refuse_video(media)
     tokens = general_settings(processor).size("image_seq_length", tokens)
     side_pixels = side(blocks.processor_settings(processor, media), "size", side_pixels)
-    return constant_cost(processor, media, blocks.Tokens(tokens, _MARKERS), side_pixels)
+    return constant_cost(processor, media, blocks.TokenCount(tokens, _MARKERS), side_pixels)
 
 
 def _gemma3_tokens(config: Config, processor: Processor, media: Media) -> VisualTokens:
@@ -51,7 +51,7 @@ def _paligemma_tokens(config: Config, processor: Processor, media: Media) -> Vis
     refuse_video(media)
     vision = borrowed_config(config, SIGLIP, _PALIGEMMA_TOWER)
     tokens = blocks.processor_settings(processor, media).size("image_seq_length", patch_count(vision))
-    return constant_cost(processor, media, blocks.Tokens(tokens), vision.size("image_size"))
+    return constant_cost(processor, media, blocks.TokenCount(tokens), vision.size("image_size"))
 
 
 gemma3 = _gemma3.with_visual_tokens(_gemma3_tokens)

@@ -121,12 +121,12 @@ def _tokens(config: Config, processor: Processor, media: Media) -> VisualTokens:
     if budget not in _TOKEN_BUDGETS:
         raise settings.error("max_soft_tokens", f"must be one of {', '.join(map(str, _TOKEN_BUDGETS))}")
 
-    def rule(height: int, width: int) -> blocks.Tokens:
+    def rule(height: int, width: int) -> blocks.TokenCount:
         scale = math.sqrt(budget * cell**2 / (height * width))
         cells = math.floor(scale * height / cell) * math.floor(scale * width / cell)
         # A side that comes to less than one cell gets one, and the other side is cut to the budget.
         cells = cells or min(max(height, width) // min(height, width), budget)
-        return blocks.Tokens(media.frames * cells, None if is_video else 2)
+        return blocks.TokenCount(media.frames * cells, None if is_video else 2)
 
     return blocks.media_cost(processor, media, rule, [blocks.fullest_size(budget, cell)])
 

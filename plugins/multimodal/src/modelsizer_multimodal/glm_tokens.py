@@ -23,8 +23,8 @@ def glm4(config: Config, processor: Processor, media: Media) -> VisualTokens:
         widens_slivers=True,
     )
 
-    def rule(height: int, width: int) -> blocks.Tokens:
-        return blocks.Tokens(groups * pixels.cells(height, width), _markers(media))
+    def rule(height: int, width: int) -> blocks.TokenCount:
+        return blocks.TokenCount(groups * pixels.cells(height, width), _markers(media))
 
     return blocks.media_cost(processor, media, rule, pixels.candidates())
 
@@ -45,7 +45,7 @@ def glm5(config: Config, processor: Processor, media: Media) -> VisualTokens:
     def padded(height: int, width: int) -> int:
         return math.ceil(height / block) * math.ceil(width / block)
 
-    def rule(height: int, width: int) -> blocks.Tokens:
+    def rule(height: int, width: int) -> blocks.TokenCount:
         def shrunk_to(new_height: int) -> int:
             return padded(new_height, max(1, math.floor(width * new_height / height)))
 
@@ -56,7 +56,7 @@ def glm5(config: Config, processor: Processor, media: Media) -> VisualTokens:
         if count > most_blocks:
             tallest = bisect.bisect_right(range(1, height + 1), most_blocks, key=shrunk_to)
             count = shrunk_to(tallest) if tallest else 1
-        return blocks.Tokens(math.ceil(frames / group) * count * expansion**2, _markers(media))
+        return blocks.TokenCount(math.ceil(frames / group) * count * expansion**2, _markers(media))
 
     return blocks.media_cost(processor, media, rule, [blocks.fullest_size(most_blocks, block)])
 

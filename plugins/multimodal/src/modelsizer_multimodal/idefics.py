@@ -73,7 +73,7 @@ def _idefics2_tokens(config: Config, processor: Processor, media: Media) -> Visu
     refuse_video(media)
     views = 5 if blocks.processor_settings(processor, media, do_image_splitting=True).flag("do_image_splitting") else 1
     latents = config.child("perceiver_config").size("resampler_n_latents")
-    tokens = blocks.Tokens(views * general_settings(processor).size("image_seq_len", latents), views + 1)
+    tokens = blocks.TokenCount(views * general_settings(processor).size("image_seq_len", latents), views + 1)
     return constant_cost(processor, media, tokens, config.child("vision_config").size("image_size"))
 
 
@@ -89,18 +89,18 @@ def _smolvlm_tokens(config: Config, processor: Processor, media: Media) -> Visua
     per_tile = patch_count(vision) // config.size("scale_factor") ** 2
     per_tile, tile = general_settings(processor).size("image_seq_len", per_tile), vision.size("image_size")
     if media.frames > 1:
-        return constant_cost(processor, media, blocks.Tokens(media.frames * per_tile, None), tile)
+        return constant_cost(processor, media, blocks.TokenCount(media.frames * per_tile, None), tile)
     settings = blocks.processor_settings(processor, media, max_image_size=tile, size=4 * tile)
     tile, longest = side(settings, "max_image_size", 364), side(settings, "size", 4 * 364)
     has_tags = config.get("image_token_id") == _SMOLVLM_IMAGE_TOKEN
 
-    def rule(height: int, width: int) -> blocks.Tokens:
+    def rule(height: int, width: int) -> blocks.TokenCount:
         is_split = settings.flag("do_image_splitting", default=True)
         rows, columns = _tiles(*_resized(height, width, settings, longest), tile) if is_split else (1, 1)
         if rows * columns == 1:
-            return blocks.Tokens(per_tile, 3 if has_tags else None)
+            return blocks.TokenCount(per_tile, 3 if has_tags else None)
         markers = 2 * rows * columns + rows + 3 if has_tags and max(rows, columns) <= _MOST_TAGGED else None
-        return blocks.Tokens((rows * columns + 1) * per_tile, markers)
+        return blocks.TokenCount((rows * columns + 1) * per_tile, markers)
 
     return blocks.media_cost(processor, media, rule, [(longest, longest)])
 

@@ -59,13 +59,13 @@ def _tokens(config: Config, processor: Processor, media: Media) -> VisualTokens:
     settings = blocks.processor_settings(processor, media, size=pair(config.child("vision_config"), "image_size")[0])
     tile = side(settings, "size", 384)
     if media.frames > 1:
-        return constant_cost(processor, media, blocks.Tokens(media.frames * per_tile, None), tile)
+        return constant_cost(processor, media, blocks.TokenCount(media.frames * per_tile, None), tile)
     counts = range(settings.size("min_patches", 1), tile_limit(settings, "max_patches", 12) + 1)
     grids = [grid for count in counts for grid in reversed(list(grids_of(count)))]
 
-    def rule(height: int, width: int) -> blocks.Tokens:
+    def rule(height: int, width: int) -> blocks.TokenCount:
         tiles = math.prod(_nearest_grid(height, width, grids, tile))
-        return blocks.Tokens((tiles + (tiles > 1)) * per_tile, 2)
+        return blocks.TokenCount((tiles + (tiles > 1)) * per_tile, 2)
 
     return blocks.media_cost(processor, media, rule, full_canvases(counts.stop - 1, tile))
 

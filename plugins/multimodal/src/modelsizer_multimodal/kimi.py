@@ -56,11 +56,11 @@ def _tokens(config: Config, processor: Processor, media: Media) -> VisualTokens:
     cell, longest = patch * settings.size("merge_size"), patch * settings.child("size").depth("max_height", 512)
     groups = math.ceil(media.frames / settings.size("temporal_patch_size"))
 
-    def rule(height: int, width: int) -> blocks.Tokens:
+    def rule(height: int, width: int) -> blocks.TokenCount:
         patches = max(1, height // patch) * max(1, width // patch)
         scale = min(1, math.sqrt(most_patches / patches), longest / max(height, width))
         cells = math.prod(math.ceil(max(1, int(side * scale)) / cell) for side in (height, width))
-        return blocks.Tokens(groups * cells, None)
+        return blocks.TokenCount(groups * cells, None)
 
     return blocks.media_cost(processor, media, rule, _most_padded(patch, cell, most_patches, longest))
 

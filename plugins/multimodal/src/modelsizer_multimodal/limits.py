@@ -13,7 +13,7 @@ def refuse_max_pixels(media: Media) -> None:
         raise SettingsError("The model's processor has no pixel limit to replace. Give a smaller --image-size instead.")
 
 
-def constant_cost(processor: Processor, media: Media, tokens: blocks.Tokens, side_pixels: int) -> VisualTokens:
+def constant_cost(processor: Processor, media: Media, tokens: blocks.TokenCount, side_pixels: int) -> VisualTokens:
     """Where every size is brought to one square."""
     refuse_max_pixels(media)
     return blocks.media_cost(processor, media, lambda height, width: tokens, [(side_pixels, side_pixels)])

@@ -66,10 +66,10 @@ def _tokens(config: Config, processor: Processor, media: Media) -> VisualTokens:
     per_tile = (tile // general.size("patch_size", vision.size("patch_size"))) ** 2 // round(1 / ratio**2)
     enlarge = settings.flag("resize_to_max_canvas")
 
-    def rule(height: int, width: int) -> blocks.Tokens:
+    def rule(height: int, width: int) -> blocks.TokenCount:
         tiles = math.prod(least_scaled_grid(height, width, tile, most_tiles, enlarge=enlarge))
         tiles = tiles if tiles > 1 else 0
-        return blocks.Tokens((tiles + 1) * per_tile, tiles + 3)
+        return blocks.TokenCount((tiles + 1) * per_tile, tiles + 3)
 
     return blocks.media_cost(processor, media, rule, full_canvases(most_tiles, tile))
 

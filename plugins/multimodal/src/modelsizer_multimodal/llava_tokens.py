@@ -24,7 +24,7 @@ def llava(config: Config, processor: Processor, media: Media) -> VisualTokens:
     if vision.model_type == PIXTRAL:
         return _pixtral(vision, processor, media, merge=1)
     tile = _Tile.of(config, vision, processor, media)
-    return constant_cost(processor, media, blocks.Tokens(tile.features), tile.pixels)
+    return constant_cost(processor, media, blocks.TokenCount(tile.features), tile.pixels)
 
 
 def mistral3(config: Config, processor: Processor, media: Media) -> VisualTokens:
@@ -41,7 +41,7 @@ def llava_next_video(config: Config, processor: Processor, media: Media) -> Visu
     tile = _Tile.of(config, llava_tower(config), processor, media)
     if media.frames > 1:
         pooled = (tile.patches // config.size("spatial_pool_stride")) ** 2
-        return constant_cost(processor, media, blocks.Tokens(media.frames * pooled), tile.pixels)
+        return constant_cost(processor, media, blocks.TokenCount(media.frames * pooled), tile.pixels)
     return _Tiling(tile, _canvases(config, processor, media, _NEXT_CANVASES)).cost(processor, media)
 
 
@@ -50,9 +50,9 @@ def llava_onevision(config: Config, processor: Processor, media: Media) -> Visua
     tile = _Tile.of(config, onevision_tower(config), processor, media)
     if media.frames > 1:
         pooled = math.ceil(tile.patches / 2) ** 2
-        return constant_cost(processor, media, blocks.Tokens(media.frames * pooled + 1), tile.pixels)
+        return constant_cost(processor, media, blocks.TokenCount(media.frames * pooled + 1), tile.pixels)
     if media.copies > 1:
-        return constant_cost(processor, media, blocks.Tokens(tile.features + 1), tile.pixels)
+        return constant_cost(processor, media, blocks.TokenCount(tile.features + 1), tile.pixels)
     general = general_settings(processor)
     source = general if "vision_aspect_ratio" in general else config
     if not (limit := re.fullmatch(r"anyres_max_([1-9]\d{0,3})", source.text("vision_aspect_ratio", "anyres_max_9"))):
@@ -74,12 +74,12 @@ def _pixtral(vision: Config, processor: Processor, media: Media, *, merge: int) 
         settings.child("size").size("width", most_height) if isinstance(settings.get("size"), dict) else most_height
     )
 
-    def rule(height: int, width: int) -> blocks.Tokens:
+    def rule(height: int, width: int) -> blocks.TokenCount:
         shrink = max(height / most_height, width / most_width, 1)
         rows, columns = (math.ceil(math.floor(length / shrink) / cell) for length in (height, width))
         if not rows * columns:
             raise SettingsError("The model's processor would scale this image to less than a pixel across. Crop it.")
-        return blocks.Tokens(rows * columns, rows)
+        return blocks.TokenCount(rows * columns, rows)
 
     return blocks.media_cost(processor, media, rule, [(most_height, most_width)])
 
@@ -126,8 +126,8 @@ class _Tiling:
     def cost(self, processor: Processor, media: Media) -> VisualTokens:
         refuse_max_pixels(media)
 
-        def rule(height: int, width: int) -> blocks.Tokens:
-            return blocks.Tokens(self._features(height, width, self._canvas(height, width)))
+        def rule(height: int, width: int) -> blocks.TokenCount:
+            return blocks.TokenCount(self._features(height, width, self._canvas(height, width)))
 
         return blocks.media_cost(processor, media, rule, self._candidates())
 

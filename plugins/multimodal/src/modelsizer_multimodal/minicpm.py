@@ -100,9 +100,9 @@ def _tokens(config: Config, processor: Processor, media: Media) -> VisualTokens:
     )
     id_tokens = _ID_TOKENS if (processor.image or settings).flag("use_image_id", default=True) else 0
 
-    def rule(height: int, width: int) -> blocks.Tokens:
+    def rule(height: int, width: int) -> blocks.TokenCount:
         features, markers = slicer.count(height, width)
-        return blocks.Tokens(media.frames * features, media.frames * markers + id_tokens)
+        return blocks.TokenCount(media.frames * features, media.frames * markers + id_tokens)
 
     return blocks.media_cost(processor, media, rule, slicer.candidates())
 

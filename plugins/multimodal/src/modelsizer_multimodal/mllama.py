@@ -60,11 +60,11 @@ def _mllama(config: Config, model: Module) -> None:
 
 def _text_model(model: Module, text: Config) -> None:
     heads, crossing = Heads.from_config(text.with_values(head_dim=None)), text.counts("cross_attention_layers")
-    model = blocks.outline(model, text)
+    model = blocks.text_geometry(model, text)
     embedded = text.size("vocab_size") + _EXTRA_INPUT_TOKENS
     model.tensor("model.embed_tokens.weight", embedded, model.width, role=Role.EMBEDDING)
     model.norm("model.norm")
-    if blocks.task(model, text, "ForConditionalGeneration", "ForCausalLM", "Model") != "Model":
+    if blocks.saved_task(model, text, "ForConditionalGeneration", "ForCausalLM", "Model") != "Model":
         blocks.language_head(model, text)
     for layer in model.layers("model.layers", text.depth("num_hidden_layers")):
         layer.norm("input_layernorm", "post_attention_layernorm")
@@ -119,9 +119,9 @@ def _tokens(config: Config, processor: Processor, media: Media) -> VisualTokens:
     )
     tile, most_tiles = side(settings, "size", 224), tile_limit(settings, "max_image_tiles", 4)
 
-    def rule(height: int, width: int) -> blocks.Tokens:
+    def rule(height: int, width: int) -> blocks.TokenCount:
         tiles = math.prod(least_scaled_grid(height, width, tile, most_tiles))
-        return blocks.Tokens(0, 1, cross=tiles * (patch_count(vision) + 1))
+        return blocks.TokenCount(0, 1, cross=tiles * (patch_count(vision) + 1))
 
     return blocks.media_cost(processor, media, rule, full_canvases(most_tiles, tile))
 

@@ -83,8 +83,8 @@ def _tokens(config: Config, processor: Processor, media: Media) -> VisualTokens:
     budget = settings.size("max_video_frame_tokens", 144) if is_video else settings.size("max_image_tokens", 4096)
     groups = math.ceil(media.frames / settings.size("temporal_patch_size", 2))
 
-    def rule(height: int, width: int) -> blocks.Tokens:
-        return blocks.Tokens(groups * math.prod(_grid(height, width, cell, budget)), None if is_video else 2)
+    def rule(height: int, width: int) -> blocks.TokenCount:
+        return blocks.TokenCount(groups * math.prod(_grid(height, width, cell, budget)), None if is_video else 2)
 
     return blocks.media_cost(processor, media, rule, [blocks.fullest_size(budget, cell)])
 

@@ -1,6 +1,6 @@
 """The NVIDIA cards that a CUDA program started here would see."""
 
-from modelsizer.plugin import Device, Run, display_adapters, hookimpl, visible
+from modelsizer.plugin import Device, Run, display_adapters, hookimpl, visible_cards
 from modelsizer_nvidia.card import Card
 from modelsizer_nvidia.nvml import nvml_cards
 from modelsizer_nvidia.smi import mig_instances, smi_cards
@@ -12,7 +12,7 @@ def device_probe(run: Run) -> tuple[Device, ...]:
     if cards is None:
         cards = _without_driver_tools(run)
     setting = run.environ.get("CUDA_VISIBLE_DEVICES")
-    shown = visible(cards, setting, [card.uuid for card in cards])
+    shown = visible_cards(cards, setting, [card.uuid for card in cards])
     if any(card.is_partitioned for card in shown) or (setting or "").startswith("MIG-"):
         return _one_instance(run, cards, shown, setting)
     if len({card.name for card in cards}) > 1 and run.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
@@ -31,7 +31,7 @@ def _one_instance(run: Run, cards: list[Card], shown: list[Card], setting: str |
     """Under MIG a process gets one instance: the one named, or else the first."""
     instances = mig_instances(run, cards)
     if (setting or "").startswith("MIG-"):
-        usable = visible(instances, setting, [instance.uuid for instance in instances])
+        usable = visible_cards(instances, setting, [instance.uuid for instance in instances])
     else:
         usable = [instance for instance in instances if any(instance.parent is card for card in shown)]
     profiles = ", ".join(instance.name.rpartition(" ")[2] for instance in instances) or "none"

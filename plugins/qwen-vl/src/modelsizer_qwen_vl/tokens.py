@@ -83,7 +83,7 @@ def _capped(pixels: blocks.PixelRange, frame_pixels: int) -> int:
 def _cost(
     processor: Processor, media: Media, pixels: blocks.PixelRange, *, groups: int, wrapper: int | None
 ) -> VisualTokens:
-    def rule(height: int, width: int) -> blocks.Tokens:
-        return blocks.Tokens(groups * pixels.cells(height, width), wrapper)
+    def rule(height: int, width: int) -> blocks.TokenCount:
+        return blocks.TokenCount(groups * pixels.cells(height, width), wrapper)
 
     return blocks.media_cost(processor, media, rule, pixels.candidates())
