@@ -10,6 +10,7 @@ from typing import TypeVar
 
 import attrs
 
+from modelsizer.frozen import frozen
 from modelsizer.values.checkpoint import StoredTensor
 from modelsizer.values.weights import Weight
 
@@ -23,7 +24,7 @@ _BIAS_SUFFIX = re.compile(r"(\.beta|_bias)$")
 _LAYER_INDEX = re.compile(r"(?:^|\.)(\d{1,6})\.")
 
 
-@attrs.frozen
+@frozen
 class Match:
     """Weights, and the tensors that store them. Either side may be empty."""
 
@@ -49,7 +50,7 @@ class Match:
         return " is stored as ".join(listed + stored)
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Comparison:
     equal: tuple[Match, ...] = ()
     renamed: tuple[Match, ...] = ()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from modelsizer.errors import ConfigError, UnknownError
+from modelsizer.frozen import frozen
 
 if TYPE_CHECKING:
     from modelsizer.values.files import File
@@ -18,7 +19,7 @@ MAX_CONFIG_BYTES = 32 << 20  # a config that lists every quantized module has a 
 _FIRST_READ_BYTES = 16 << 20  # enough that one request brings all but the rarest index
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Config:
     """One JSON object of a model, over its family's defaults.
 

@@ -6,6 +6,7 @@ import attrs
 
 from modelsizer.config import Config
 from modelsizer.errors import ConfigError, UnknownError
+from modelsizer.frozen import frozen
 from modelsizer.registry.claims import Claim, Group
 from modelsizer.registry.manager import Registry
 from modelsizer.values.media import Media, Processor, VisualTokens
@@ -15,7 +16,7 @@ from modelsizer.values.weights import Architecture
 MAX_NESTING = 8  # real models nest two or three configs
 
 
-@attrs.frozen
+@frozen
 class Describer:
     """Also the `resolve` that hooks are given."""
 

@@ -1,11 +1,10 @@
 """Element types by the names that configs and users give them."""
 
-import attrs
-
 from modelsizer.errors import UsageError
+from modelsizer.frozen import frozen
 
 
-@attrs.frozen
+@frozen
 class Dtype:
     name: str
     block_bytes: int

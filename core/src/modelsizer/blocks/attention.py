@@ -4,13 +4,14 @@ import attrs
 
 from modelsizer.blocks.module import Module
 from modelsizer.config import Config
+from modelsizer.frozen import frozen
 from modelsizer.values.cache import CacheKind, Span, TokenCache
 from modelsizer.values.weights import Role
 
 FULL = Span()
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Heads:
     query: int
     kv: int = attrs.field(default=attrs.Factory(lambda self: self.query, takes_self=True))

@@ -4,10 +4,9 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import attrs
-
 from modelsizer.config import Config
 from modelsizer.errors import SettingsError, UnknownError
+from modelsizer.frozen import frozen
 from modelsizer.values.basis import Basis
 from modelsizer.values.media import Media, Processor, VisualTokens
 
@@ -17,7 +16,7 @@ Size = tuple[int, int]
 MAX_ASPECT_RATIO = 200  # Qwen's and GLM's processors refuse more
 
 
-@attrs.frozen
+@frozen
 class TokenCount:
     """What a rule counts for one size. The fields are those of `VisualTokens`."""
 
@@ -61,7 +60,7 @@ def fullest_size(cells: int, cell_pixels: int) -> Size:
     return rows * cell_pixels, cells // rows * cell_pixels
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class PixelRange:
     """Qwen's way to resize, which GLM took over: round to whole cells, then scale the area into a range."""
 

@@ -7,6 +7,7 @@ import attrs
 
 from modelsizer.config import Config
 from modelsizer.errors import UnknownError
+from modelsizer.frozen import frozen
 from modelsizer.hookspecs import Resolve
 from modelsizer.values.cache import StateCache, TokenCache
 from modelsizer.values.model import Description
@@ -36,7 +37,7 @@ class Blueprint:
         return Description(architecture=architecture, caches=caches, unknown=self.why_no_caches)
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Module:
     """A place in the checkpoint's tree of names. `layer / "mlp"` is the module below it."""
 

@@ -29,6 +29,7 @@ def run() -> None:
 def _application(commands: list[str] | tuple[str, ...]) -> typer.Typer:
     app = typer.Typer(
         no_args_is_help=True,
+        add_completion=commands is COMMANDS,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},

@@ -1,6 +1,5 @@
 """Styled text in lines and columns. Importing rich for this would add a third to a command's time."""
 
-import textwrap
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
@@ -26,6 +25,8 @@ def wrapped(text: Text, columns: int) -> list[Text]:
     whole, width = plain(text), _width(text)
     if width <= columns:
         return [text]
+    import textwrap
+
     lines, start = [], 0
     for line in textwrap.wrap(whole, max(1, columns * len(whole) // width), break_on_hyphens=False):
         start = whole.index(line, start)

@@ -10,6 +10,7 @@ from typing import Any
 import attrs
 
 from modelsizer.errors import ModelSizerError, UnknownError, UsageError
+from modelsizer.frozen import frozen
 
 JSON_SCHEMA = 1
 _ROWS_PER_WRITE = 1000
@@ -23,7 +24,7 @@ class Exit(Enum):
     UNKNOWN = 4
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Output:
     as_json: bool
     verbose: bool

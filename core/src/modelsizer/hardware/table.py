@@ -9,6 +9,7 @@ from pathlib import Path
 import attrs
 
 from modelsizer.errors import NotFoundError
+from modelsizer.frozen import frozen
 from modelsizer.units import GIB
 from modelsizer.values.hardware import Backend, Device
 
@@ -23,7 +24,7 @@ _WORD = re.compile(r"[a-z]+|\d+")
 _REVISION = re.compile(r"(sxm|hbm)\d\w?")
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Card:
     name: str
     vendor: str

@@ -10,6 +10,7 @@ from typing import Any, Unpack
 import attrs
 
 from modelsizer.errors import NotFoundError
+from modelsizer.frozen import frozen
 from modelsizer.inspecting.verifying import verify_files
 from modelsizer.loading import Loader
 from modelsizer.options import SourceOptions
@@ -22,7 +23,7 @@ from modelsizer.values.basis import Basis
 from modelsizer.values.checkpoint import Checkpoint, StoredTensor
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class DtypeTotal:
     dtype: str
     tensor_count: int
@@ -30,7 +31,7 @@ class DtypeTotal:
     bytes: int
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Inspection:
     """What the weight files hold. Under a filter, the tensors and every total are of those that match."""
 

@@ -12,6 +12,7 @@ from modelsizer.comparing import Comparison, compare
 from modelsizer.config import Config
 from modelsizer.describing import Describer
 from modelsizer.errors import UnknownError
+from modelsizer.frozen import frozen
 from modelsizer.loading import Loader
 from modelsizer.options import SourceOptions
 from modelsizer.reconciling import settled
@@ -35,7 +36,7 @@ class Outcome(StrEnum):
     SKIPPED = auto()
 
 
-@attrs.frozen
+@frozen
 class Step:
     name: str
     outcome: Outcome
@@ -43,7 +44,7 @@ class Step:
     """What is wrong or worth knowing, or why the step was skipped."""
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Check:
     model_type: str | None
     plugins: tuple[str, ...]

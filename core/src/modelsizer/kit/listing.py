@@ -2,15 +2,14 @@
 
 from itertools import groupby
 
-import attrs
-
 from modelsizer.errors import PluginError
+from modelsizer.frozen import frozen
 from modelsizer.registry import catalog
 from modelsizer.registry.claims import GROUP_HOOKS, Claim, Group
 from modelsizer.registry.manager import HOOKS, Registry
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Installed:
     distribution: str
     version: str
@@ -21,7 +20,7 @@ class Installed:
     errors: tuple[str, ...]
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Answerer:
     hook: str
     distribution: str | None

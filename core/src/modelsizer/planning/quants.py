@@ -5,13 +5,14 @@ from typing import Unpack
 
 import attrs
 
+from modelsizer.frozen import frozen
 from modelsizer.options import PlanOptions
 from modelsizer.planning.planner import Planner, Setup
 from modelsizer.values.hardware import Hardware
 from modelsizer.values.plan import Plan, RunType, Status
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class QuantRow:
     """The gist of one quant's plan. `fit` gives the rest."""
 
@@ -33,7 +34,7 @@ class QuantRow:
     command: tuple[str, ...]
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Quants:
     """Every quant of one model on one machine, largest first."""
 

@@ -2,9 +2,8 @@
 
 import re
 
-import attrs
-
 from modelsizer.config import Config
+from modelsizer.frozen import frozen
 from modelsizer.reconciling.pair import Pair
 from modelsizer.values.weights import Part, Role
 
@@ -13,7 +12,7 @@ _EXPERT_KEYS = ("num_experts", "num_local_experts", "n_routed_experts")
 _STACK = re.compile(r"(\D*\.)(\d{1,4})\.")
 
 
-@attrs.frozen
+@frozen
 class Correction:
     key: str
     stated: int

@@ -7,11 +7,12 @@ import attrs
 
 from modelsizer.comparing import Comparison, Match, compare
 from modelsizer.config import Config
+from modelsizer.frozen import frozen
 from modelsizer.values.checkpoint import Checkpoint
 from modelsizer.values.weights import Architecture, Part, Role, Weight
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Pair:
     config: Config
     architecture: Architecture

@@ -7,9 +7,8 @@ from importlib import import_module
 from operator import attrgetter
 from pathlib import Path
 
-import attrs
-
 from modelsizer.errors import UsageError
+from modelsizer.frozen import frozen
 from modelsizer.registry.entry_points import entry_points, normalized
 
 GROUP_PREFIX = "modelsizer.v1."
@@ -34,7 +33,7 @@ GROUP_HOOKS = {
 }
 
 
-@attrs.frozen(kw_only=True, eq=False)
+@frozen(kw_only=True, eq=False)
 class Claim:
     group: Group
     name: str

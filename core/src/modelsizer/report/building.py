@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-import attrs
-
+from modelsizer.frozen import frozen
 from modelsizer.planning.planner import Planner
 from modelsizer.planning.quants import Quants
 from modelsizer.planning.wording import hardware_phrase, plan_verdict, quants_verdict
@@ -17,7 +16,7 @@ from modelsizer.values.plan import Plan, Status
 AUTO = "Auto"
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Row:
     quant: str
     size: str
@@ -28,7 +27,7 @@ class Row:
     """The labels of the charts' segments."""
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Report:
     source: str
     setting: str

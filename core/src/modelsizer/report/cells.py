@@ -3,8 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
-import attrs
-
+from modelsizer.frozen import frozen
 from modelsizer.planning.wording import (
     RUN_TYPES,
     VERDICTS,
@@ -22,7 +21,7 @@ KINDS = {str(run_type): label for run_type, label in RUN_TYPES.items()} | {
 }
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Cell:
     title: str
     kind: str

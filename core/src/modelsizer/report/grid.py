@@ -3,6 +3,7 @@
 import attrs
 
 from modelsizer.errors import ModelSizerError
+from modelsizer.frozen import frozen
 from modelsizer.planning.planner import Planner
 from modelsizer.planning.quants import compare_quants
 from modelsizer.values.basis import Basis
@@ -15,7 +16,7 @@ LEAST_COLUMNS = 4
 LIMIT_IF_UNSTATED_TOKENS = 32768
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Grid:
     contexts: tuple[int | None, ...] = ()
     """One for each column. None is left to the planner."""

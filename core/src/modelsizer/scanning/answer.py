@@ -5,9 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Unpack, cast
 
-import attrs
-
 from modelsizer.errors import UsageError
+from modelsizer.frozen import frozen
 from modelsizer.options import PlanOptions, ScanOptions
 from modelsizer.planning.planner import Setup
 from modelsizer.scanning.merging import merge
@@ -21,7 +20,7 @@ from modelsizer.values.hardware import Hardware
 Folder = str | os.PathLike[str]
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Scan:
     """The models on this machine, in the order of their places and names."""
 

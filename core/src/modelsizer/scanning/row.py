@@ -5,6 +5,7 @@ from pathlib import Path
 import attrs
 
 from modelsizer.errors import ModelSizerError, NotFoundError, UnknownError
+from modelsizer.frozen import frozen
 from modelsizer.planning.planner import Setup
 from modelsizer.scanning.verdict import judge
 from modelsizer.sizing.weights import weigh
@@ -15,7 +16,7 @@ from modelsizer.values.plan import RunType, Status
 from modelsizer.values.weights import Part
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class ScanRow:
     source: str
     """Its MODEL argument. It needs no network."""
@@ -41,7 +42,7 @@ class ScanRow:
     warnings: tuple[str, ...] = ()
 
 
-@attrs.frozen
+@frozen
 class Reading:
     row: ScanRow
     paths: tuple[Path, ...]

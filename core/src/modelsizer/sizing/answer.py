@@ -3,10 +3,9 @@
 import os
 from typing import Unpack
 
-import attrs
-
 from modelsizer.dtypes import cache_dtype
 from modelsizer.errors import UnknownError, UsageError
+from modelsizer.frozen import frozen
 from modelsizer.loading import Loader
 from modelsizer.options import SourceOptions
 from modelsizer.planning.shelf import Shelf
@@ -21,7 +20,7 @@ from modelsizer.values.model import Model
 from modelsizer.values.weights import Geometry
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class ModelSummary:
     source: str
     model_type: str | None
@@ -30,7 +29,7 @@ class ModelSummary:
     """The distributions that answered."""
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Size:
     """How big a model is. A figure that is None is unknown, and `unknown` says why."""
 

@@ -5,11 +5,12 @@ from collections import Counter
 import attrs
 
 from modelsizer.dtypes import FP8, FP16, FP32, Dtype
+from modelsizer.frozen import frozen
 from modelsizer.values.basis import Basis
 from modelsizer.values.cache import CacheKind, Caches, StateCache, TokenCache
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class CacheSize:
     """Of all sequences, but for `context_tokens`, `kv_bytes_per_token` and `state_elements`, which are of one."""
 
@@ -33,7 +34,7 @@ class CacheSize:
         return None if None in parts else sum(filter(None, parts))
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class LayerGroup:
     """Layers that keep the same kind of cache."""
 

@@ -4,6 +4,7 @@ import attrs
 
 from modelsizer.describing import Describer
 from modelsizer.errors import UnknownError
+from modelsizer.frozen import frozen
 from modelsizer.registry.manager import Registry
 from modelsizer.units import parse_image_size, parse_tokens
 from modelsizer.values.media import Media, VisualTokens
@@ -11,7 +12,7 @@ from modelsizer.values.model import Model
 from modelsizer.values.weights import Part
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class MediaCost:
     tokens: VisualTokens | None = None
     """Of one image or video; None for a text model."""

@@ -2,8 +2,7 @@
 
 from collections import Counter
 
-import attrs
-
+from modelsizer.frozen import frozen
 from modelsizer.values.basis import Basis
 from modelsizer.values.model import Model
 from modelsizer.values.weights import Part
@@ -11,7 +10,7 @@ from modelsizer.values.weights import Part
 _COUNTED_PARTS = (Part.TEXT, Part.VISION, Part.OTHER)
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Parameters:
     total: int | None = None
     """Text, vision and other. A tied head counts once."""

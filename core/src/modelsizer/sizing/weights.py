@@ -4,13 +4,14 @@ from collections import Counter
 
 import attrs
 
+from modelsizer.frozen import frozen
 from modelsizer.sizing.parts import PartFinder
 from modelsizer.values.basis import Basis
 from modelsizer.values.checkpoint import Checkpoint
 from modelsizer.values.weights import Architecture, Part
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class WeightSize:
     bytes: int | None = None
     basis: Basis = Basis.UNKNOWN

@@ -5,9 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import attrs
-
 from modelsizer.errors import UsageError
+from modelsizer.frozen import frozen
 from modelsizer.options import (
     DEFAULT_BACKOFF_SECONDS,
     DEFAULT_JOBS,
@@ -19,7 +18,7 @@ from modelsizer.options import (
 HUB_URL = "https://huggingface.co"
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Settings:
     revision: str | None
     mirror: str | None

@@ -2,8 +2,7 @@
 
 from enum import StrEnum, auto
 
-import attrs
-
+from modelsizer.frozen import frozen
 from modelsizer.values.basis import Basis
 
 
@@ -23,7 +22,7 @@ class StateKind(StrEnum):
     CONVOLUTION = auto()
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Span:
     """How far back a layer looks. With no arguments, over the whole context."""
 
@@ -32,7 +31,7 @@ class Span:
     chunked: bool = False
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class TokenCache:
     """A cache that grows with the tokens seen."""
 
@@ -59,7 +58,7 @@ class TokenCache:
         return min(tokens, self.span.tokens or tokens) // self.tokens_per_entry * self.entry_elements
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class StateCache:
     """The fixed state that a recurrent layer keeps for one sequence."""
 

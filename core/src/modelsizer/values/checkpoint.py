@@ -6,12 +6,13 @@ from typing import Any
 import attrs
 
 from modelsizer.config import Config
+from modelsizer.frozen import frozen
 from modelsizer.values.basis import Basis
 from modelsizer.values.cache import Caches
 from modelsizer.values.weights import Weight
 
 
-@attrs.frozen
+@frozen
 class StoredTensor:
     name: str
     dtype: str
@@ -26,7 +27,7 @@ class StoredTensor:
     """In a predicted checkpoint, the weight that it stores. `bytes` and `parameters` then cover all its copies."""
 
 
-@attrs.frozen(kw_only=True, eq=False)
+@frozen(kw_only=True, eq=False)
 class Checkpoint:
     """One copy of a model's weights."""
 
@@ -65,7 +66,7 @@ class Checkpoint:
         return sum(tensor.bytes for tensor in self.tensors)
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Scheme:
     """A way to store a model."""
 

@@ -4,8 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
 
-import attrs
-
+from modelsizer.frozen import frozen
 from modelsizer.values.model import Origin
 
 T = TypeVar("T")
@@ -47,7 +46,7 @@ class Files(Protocol):
         """Call `parse` on each name, in parallel where that helps. The first error cancels the rest."""
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class FileSet:
     """The files of one model, among those of a folder."""
 

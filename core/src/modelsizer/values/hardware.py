@@ -2,7 +2,7 @@
 
 from enum import StrEnum, auto
 
-import attrs
+from modelsizer.frozen import frozen
 
 
 class Backend(StrEnum):
@@ -14,7 +14,7 @@ class Backend(StrEnum):
     CPU = auto()
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Device:
     """One GPU."""
 
@@ -36,14 +36,14 @@ class Device:
     generation: str | None = None
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Ram:
     total_bytes: int | None = None
     free_bytes: int | None = None
     bandwidth_gbs: float | None = None
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Reserve:
     """Memory kept free on each card: a size plus a share of the card."""
 
@@ -54,7 +54,7 @@ class Reserve:
         return self.bytes + int(self.fraction * total_bytes)
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Hardware:
     """Hardware that was described, not probed, is wholly free."""
 

@@ -1,12 +1,11 @@
 """An image or a video, and the tokens that it becomes."""
 
-import attrs
-
 from modelsizer.config import Config
+from modelsizer.frozen import frozen
 from modelsizer.values.basis import Basis
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Media:
     height: int | None = None
     """In pixels. None, with `width`, asks for the size that costs most tokens."""
@@ -19,7 +18,7 @@ class Media:
     """How many like it the prompt holds. Some processors give each of several images fewer tokens."""
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Processor:
     """A model's processor settings. Each is None where the model came without that file."""
 
@@ -31,7 +30,7 @@ class Processor:
     """Its `video_processor` section, else video_preprocessor_config.json."""
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class VisualTokens:
     """The cost of one image or video."""
 

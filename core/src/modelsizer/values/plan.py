@@ -2,8 +2,7 @@
 
 from enum import StrEnum, auto
 
-import attrs
-
+from modelsizer.frozen import frozen
 from modelsizer.values.basis import Basis
 from modelsizer.values.media import VisualTokens
 
@@ -22,7 +21,7 @@ class RunType(StrEnum):
     CPU = auto()
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Workload:
     """What the user wants to run. None leaves the choice to the planner."""
 
@@ -50,7 +49,7 @@ class Workload:
     """False spares the search for ways out, where they will not be shown."""
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Pool:
     """The memory of one device, and what the plan puts there."""
 
@@ -80,7 +79,7 @@ class Pool:
         return None if self.capacity_bytes is None else self.capacity_bytes - self.used_bytes - self.reserve_bytes
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Speed:
     """Tokens a second for one stream."""
 
@@ -93,7 +92,7 @@ class Speed:
     """It rests on a bandwidth that was neither given nor found."""
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Parallelism:
     """How a model is spread over cards. Each card holds one rank."""
 
@@ -109,7 +108,7 @@ class Parallelism:
         return self.tensor * self.pipeline
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Budget:
     """A device's memory as a subtraction, for an engine that gives its cache whatever is left."""
 
@@ -122,14 +121,14 @@ class Budget:
     """Negative if the deductions alone overflow the device."""
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Concurrency:
     context_tokens: int
     requests: int
     """Of that length, which the cache holds at once."""
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Serving:
     """What a paging server ends up with at start-up, for each rank."""
 
@@ -139,7 +138,7 @@ class Serving:
     by_context: tuple[Concurrency, ...] = ()
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Alternative:
     """A way out of a plan that spills or does not fit."""
 
@@ -149,7 +148,7 @@ class Alternative:
     """What to add to `modelsizer fit` to get it."""
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Plan:
     status: Status
     reason: str

@@ -5,6 +5,7 @@ from enum import StrEnum, auto
 
 import attrs
 
+from modelsizer.frozen import frozen
 from modelsizer.values.basis import Basis
 
 
@@ -128,7 +129,7 @@ class Weight:
         return math.prod(self.shape) * self.active
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Tower:
     """The sizes of a vision encoder."""
 
@@ -138,7 +139,7 @@ class Tower:
     patch_size: int | None = None
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Geometry:
     """What the tensors do not tell about the text model. None is unknown, or does not apply."""
 
@@ -159,7 +160,7 @@ class Geometry:
     vision: Tower | None = None
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Gap:
     """A part whose weights are not known, and why."""
 
@@ -167,7 +168,7 @@ class Gap:
     reason: str
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Architecture:
     """Every parameter of a model once: a tied head is left out, as are buffers and quantization scales."""
 

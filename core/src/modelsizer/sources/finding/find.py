@@ -6,13 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-import attrs
-
 from modelsizer.errors import ModelSizerError
+from modelsizer.frozen import frozen
 from modelsizer.sources.source import Source
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Find:
     """A model that has not been read yet."""
 

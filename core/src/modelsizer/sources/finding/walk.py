@@ -11,6 +11,7 @@ import attrs
 
 from modelsizer.config import Config
 from modelsizer.errors import ModelSizerError
+from modelsizer.frozen import frozen
 from modelsizer.registry.manager import Registry
 from modelsizer.sources.finding.find import Find, identities
 from modelsizer.sources.finding.folder import Folder
@@ -27,7 +28,7 @@ _LOCAL_DOWNLOADS = Path(".cache", "huggingface", "download")  # where `hf downlo
 _SHORT_COMMIT = 7
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class _Stop:
     """A folder to visit."""
 
