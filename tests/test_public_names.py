@@ -43,3 +43,13 @@ each_module = pytest.mark.parametrize("module", PUBLIC, ids=lambda module: modul
 def test_the_public_names_are_these_and_each_resolves(module):
     assert sorted(module.__all__) == sorted(PUBLIC[module].split())
     assert [name for name in module.__all__ if not hasattr(module, name)] == []
+
+
+@each_module
+def test_every_public_class_function_and_method_has_a_docstring(module):
+    found = {name: getattr(module, name) for name in module.__all__}
+    for name, owner in list(found.items()):
+        members = vars(owner) if inspect.isclass(owner) else ()
+        found |= {f"{name}.{key}": getattr(owner, key) for key in members if not key.startswith("_")}
+    kinds = (inspect.isclass, inspect.isroutine, lambda value: isinstance(value, property))
+    assert [name for name, value in found.items() if any(kind(value) for kind in kinds) and not value.__doc__] == []

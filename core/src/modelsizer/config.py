@@ -63,6 +63,7 @@ class Config:
 
     @property
     def model_type(self) -> str | None:
+        """The type that plugins claim. None if the object states none."""
         return self.text("model_type", "") or None
 
     def with_defaults(self, **defaults: Any) -> "Config":
@@ -116,12 +117,14 @@ class Config:
         return number
 
     def flag(self, key: str, default: bool = False) -> bool:
+        """True or false. Unlike the other readers, it is never required."""
         word = str(self.get(key, default)).strip().lower()
         if word not in ("true", "false", "1", "0"):
             raise self.error(key, "must be true or false")
         return word in ("true", "1")
 
     def text(self, key: str, default: str | None = None) -> str:
+        """A string."""
         value = self._required(key, default)
         if not isinstance(value, str):
             raise self.error(key, "must be text")

@@ -29,6 +29,8 @@ hookimpl = pluggy.HookimplMarker("modelsizer")
 
 
 class Resolve(Protocol):
+    """The `resolve` argument of a hook, by which a wrapper asks for the model that it wraps."""
+
     def __call__(self, config: Config, prefix: str = "") -> Description:
         """Ask whoever claims a nested config's `model_type`, and put `prefix` before every weight's name."""
 

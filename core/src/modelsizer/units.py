@@ -49,6 +49,7 @@ def parse_image_size(value: tuple[int, int] | str) -> tuple[int, int]:
 
 
 def format_bytes(size_bytes: int) -> str:
+    """A size as the commands print it, such as `1.50 GiB`."""
     for unit, step in (("GiB", GIB), ("MiB", MIB), ("KiB", 1 << 10)):
         if abs(size_bytes) >= step:
             return f"{size_bytes / step:,.2f} {unit}" if step == GIB else f"{size_bytes / step:.1f} {unit}"

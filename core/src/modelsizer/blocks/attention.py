@@ -13,6 +13,11 @@ FULL = Span()
 
 @frozen(kw_only=True)
 class Heads:
+    """The heads of one attention layer: `query` and `kv` of them, with keys `dim` wide and values `value_dim`.
+
+    `kv` defaults to `query`, and `value_dim` to `dim`. `rope_dim` is the rotary part of a head, if it is known.
+    """
+
     query: int
     kv: int = attrs.field(default=attrs.Factory(lambda self: self.query, takes_self=True))
     dim: int
@@ -21,10 +26,12 @@ class Heads:
 
     @property
     def query_width(self) -> int:
+        """The outputs of the query projection."""
         return self.query * self.dim
 
     @property
     def key_width(self) -> int:
+        """The outputs of the key projection."""
         return self.kv * self.dim
 
     @classmethod
@@ -68,10 +75,10 @@ def attention(
     span: Span | None = FULL,
     kind: CacheKind = CacheKind.KV,
 ) -> None:
-    """The four projections and their cache.
+    """Add the query, key, value and output projections called `names`, and declare the layer's cache.
 
-    With two `names`, the first is a fused QKV. `key_bias` and `output_bias` follow `bias` unless given.
-    `head_norms` adds `q_norm` and `k_norm`, one head wide. A `span` of None keeps no cache, as in an encoder.
+    With two `names`, the first is a fused QKV. `key_bias` and `output_bias` follow `bias` unless given. `head_norms`
+    adds `q_norm` and `k_norm`, one head wide. A `span` of None keeps no cache, as in an encoder.
     """
     *inputs, output = names
     key_bias = bias if key_bias is None else key_bias
@@ -88,7 +95,7 @@ def attention(
 
 
 def attention_cache(at: Module, heads: Heads, span: Span | None = FULL, kind: CacheKind = CacheKind.KV) -> None:
-    """The geometry and the cache alone, for attention whose projections are not the usual four."""
+    """Declare the cache and record the heads, but add no weights: for attention with projections of its own kind."""
     at.geometry(query_heads=heads.query, kv_heads=heads.kv, head_dim=heads.dim, rope_dim=heads.rope_dim)
     if span is not None:
         at.keep(
@@ -99,6 +106,6 @@ def attention_cache(at: Module, heads: Heads, span: Span | None = FULL, kind: Ca
 
 
 def whole_qk_norms(at: Module, heads: Heads) -> None:
-    """`q_norm` and `k_norm` across all heads at once."""
+    """Add `q_norm` and `k_norm` across all heads at once, as OLMo has. For one head's width, see `attention`."""
     at.norm("q_norm", width=heads.query_width)
     at.norm("k_norm", width=heads.key_width)

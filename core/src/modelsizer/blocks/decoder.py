@@ -24,7 +24,12 @@ def decoder(
     head: str = "lm_head",
     head_bias: bool = False,
 ) -> list[Module]:
-    """Add the outer weights and the geometry, and return the layers to fill. Strings are checkpoint names."""
+    """Add the embedding, the final norm and the head, record the geometry, and return the layers to fill.
+
+    Strings are the checkpoint's names: `embedding`, `layers` and `norm` below `body`, and `head` beside it. A `norm` of
+    None adds none. `embedding_width` is for tables that are not `hidden_size` wide. The head follows the class in
+    `architectures`: a language head unless it is tied, a classifier, or none.
+    """
     model = text_geometry(model, config)
     trunk = model / body
     trunk.tensor(f"{embedding}.weight", config.size("vocab_size"), embedding_width or model.width, role=Role.EMBEDDING)
@@ -38,7 +43,10 @@ def decoder(
 
 
 def text_geometry(model: Module, config: Config) -> Module:
-    """Set the geometry that the usual keys give, and return the model at its hidden size."""
+    """Record the geometry as `decoder` does, but add no weights. Returns the model at its hidden size.
+
+    It reads `hidden_size`, `num_hidden_layers`, `vocab_size`, `tie_word_embeddings` and the `context_limit`.
+    """
     if config.child("per_layer_config").values:
         raise UnknownError(f"{config.file}: per_layer_config gives layers their own sizes, which this family lacks.")
     width = config.size("hidden_size")
@@ -54,7 +62,7 @@ def text_geometry(model: Module, config: Config) -> Module:
 
 
 def context_limit(config: Config) -> int | None:
-    """The stated limit, unless YaRN stretches an original length beyond it."""
+    """`max_position_embeddings`, unless YaRN stretches an original length beyond it. None if there is no limit."""
     limit = config.optional_size("max_position_embeddings")
     rope = config.child("rope_scaling" if "rope_scaling" in config else "rope_parameters")
     if limit and rope.get("rope_type", rope.get("type")) == "yarn" and "original_max_position_embeddings" in rope:

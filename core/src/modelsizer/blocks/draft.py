@@ -10,9 +10,10 @@ from modelsizer.values.weights import Part, Role
 def deepseek_draft(
     model: Module, config: Config, *, own_tables: bool = False, norm: str = "shared_head.norm"
 ) -> list[Module]:
-    """DeepSeek-V3's kind, numbered on from the last layer. Fill each like a layer of the model.
+    """Start DeepSeek-V3's `num_nextn_predict_layers` draft layers, and return them to fill like the model's own.
 
-    With `own_tables`, the checkpoint stores the embedding and the head again in each.
+    They are numbered on from the last layer, and get `enorm`, `hnorm`, `eh_proj` and the final `norm` here. With
+    `own_tables`, the checkpoint stores the embedding and the head again in each.
     """
     width, vocabulary = config.size("hidden_size"), config.size("vocab_size")
     count, first = config.depth("num_nextn_predict_layers", 0, least=0), config.depth("num_hidden_layers")

@@ -39,10 +39,12 @@ class Family:
 
     @hookimpl
     def param_count(self, config: Config, resolve: Resolve) -> Architecture | None:
+        """The hook: the weights and the geometry that the function lists."""
         return self._describe(config, resolve).architecture
 
     @hookimpl
     def kv_per_token(self, config: Config, resolve: Resolve) -> Caches:
+        """The hook: the caches that the function declares."""
         description = self._describe(config, resolve)
         if description.caches is None:
             raise UnknownError(description.unknown[-1])

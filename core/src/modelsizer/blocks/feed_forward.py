@@ -8,14 +8,17 @@ GATED = ("gate_proj", "up_proj", "down_proj")
 
 
 def mlp(at: Module, width: int, *, names: tuple[str, ...] = GATED, bias: bool = False, fused: bool = False) -> None:
-    """Three `names` are gate, up and down. Two are up and down, or with `fused` gate-and-up and down."""
+    """Add a feed-forward block that is `width` wide inside.
+
+    Three `names` are gate, up and down. Two are up and down, or with `fused` gate-and-up and down.
+    """
     _projections(at, width, names, bias, fused, "")
 
 
 def shared_expert(
     at: Module, width: int, *, names: tuple[str, ...] = GATED, bias: bool = False, fused: bool = False
 ) -> None:
-    """An `mlp` that every token passes beside its routed experts. A width of 0 adds nothing."""
+    """Add an `mlp` that every token passes beside its routed experts. A width of 0 adds nothing."""
     if width:
         _projections(at, width, names, bias, fused, "shared_")
 
@@ -32,7 +35,11 @@ def experts(
     fused: bool = False,
     router: str | None = "gate",
 ) -> None:
-    """A router and `count` MLPs. A `name` without `*` means that the checkpoint stacks them in one tensor each."""
+    """Add a `router` and `count` routed experts, each an `mlp` of this `width`. A token uses `per_token` of them.
+
+    The `*` in `name` stands for an expert's number. Without one, the checkpoint stacks all experts in one tensor for
+    each of `names`. A `router` of None adds none. `names` and `fused` are as in `mlp`.
+    """
     if router is not None:
         at.linear(router, count, at.width, Role.ROUTER)
     _projections((at / name).repeated(count, min(per_token, count)), width, names, bias, fused, "expert_")
@@ -40,7 +47,7 @@ def experts(
 
 
 def stacked_experts(at: Module, width: int, *, count: int, per_token: int, bias: bool = False) -> None:
-    """Experts that are stored as two bare tensors, `gate_up_proj` and `down_proj`. The router is not included."""
+    """Add `experts` that are stored as two tensors with no `.weight`: `gate_up_proj` and `down_proj`. No router."""
     each = at.repeated(count, min(per_token, count))
     each.tensor("gate_up_proj", 2 * width, at.width, role=Role.EXPERT_GATE_UP)
     each.tensor("down_proj", at.width, width, role=Role.EXPERT_DOWN)
@@ -51,7 +58,7 @@ def stacked_experts(at: Module, width: int, *, count: int, per_token: int, bias:
 
 
 def expert_counts(config: Config, count_key: str, per_token_key: str = "num_experts_per_tok") -> tuple[int, int]:
-    """The number of experts, and of those that a token uses."""
+    """Read the number of experts and of those that a token uses, and check that one does not exceed the other."""
     count, per_token = config.size(count_key), config.size(per_token_key)
     if per_token > count:
         raise config.error(per_token_key, f"must not exceed the number of experts, {count}")

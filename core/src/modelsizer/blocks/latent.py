@@ -10,7 +10,11 @@ from modelsizer.values.weights import Role
 
 
 def latent_attention(at: Module, config: Config) -> None:
-    """DeepSeek-V2's attention, from its keys. With a null `q_lora_rank` the query is not compressed."""
+    """Add DeepSeek-V2's attention under its names, and declare its latent cache.
+
+    It reads `num_attention_heads`, `kv_lora_rank`, `qk_nope_head_dim`, `qk_rope_head_dim`, `v_head_dim`,
+    `attention_bias` and `q_lora_rank`. Where that is null, the query is not compressed.
+    """
     heads, bias = config.size("num_attention_heads"), config.flag("attention_bias")
     query_rank, kv_rank = config.optional_size("q_lora_rank"), config.size("kv_lora_rank")
     plain_dim, rope_dim = config.count("qk_nope_head_dim"), config.count("qk_rope_head_dim")
@@ -32,7 +36,10 @@ def latent_attention(at: Module, config: Config) -> None:
 
 
 def indexer(at: Module, config: Config, *, pooled_tokens: int | None = None) -> None:
-    """DeepSeek-V3.2's picker of the tokens to attend to. With `pooled_tokens`, that many share one key."""
+    """Add DeepSeek-V3.2's picker of the tokens to attend to, and declare the cache of its keys.
+
+    It reads `index_n_heads`, `index_head_dim` and `q_lora_rank`. With `pooled_tokens`, that many share one key.
+    """
     heads, dim = config.size("index_n_heads"), config.size("index_head_dim")
     at.linear("wq_b", heads * dim, config.size("q_lora_rank"))
     at.linear("wk", dim, at.width)
@@ -48,7 +55,7 @@ def indexer(at: Module, config: Config, *, pooled_tokens: int | None = None) -> 
 
 
 def indexer_layers(config: Config) -> list[bool]:
-    """Whether each layer has an indexer of its own. The others reuse the choice of the last one that has."""
+    """Whether each layer has an `indexer`, by `indexer_types` or `index_topk_freq`. The rest reuse the last one's."""
     period, offset = max(config.count("index_topk_freq", 1), 1), config.count("index_skip_topk_offset", 2)
     return layer_kinds(
         config.with_aliases(indexer_types="index_topk_pattern"),

@@ -18,7 +18,7 @@ MAX_ASPECT_RATIO = 200  # Qwen's and GLM's processors refuse more
 
 @frozen
 class TokenCount:
-    """What a rule counts for one size. The fields are those of `VisualTokens`."""
+    """What a rule of `media_cost` counts for one size: the visual, wrapper and cross tokens of `VisualTokens`."""
 
     visual: int
     wrapper: int | None = 0
@@ -53,7 +53,7 @@ def media_cost(
 
 
 def fullest_size(cells: int, cell_pixels: int) -> Size:
-    """The squarest size that fills as many as it can of a budget of square cells."""
+    """The squarest height and width, in pixels, that fill most of a budget of square `cells` of this side."""
     cells = max(cells, 1)
     heights = range(math.isqrt(cells), math.isqrt((cells - 1) // MAX_ASPECT_RATIO), -1)
     rows = max(heights, key=lambda rows: cells - cells % rows, default=1)
@@ -74,7 +74,10 @@ class PixelRange:
     """A side under one cell is first scaled up to it."""
 
     def cells(self, height: int, width: int) -> int:
-        """Of one frame. The order of operations is the processors', since a last bit can decide a rounding."""
+        """The cells of one frame after resizing. Raises `SettingsError` for a size that the processor refuses.
+
+        The order of operations is the processors', since a last bit can decide a rounding.
+        """
         cell = self.cell_pixels
         if self.widens_slivers and min(height, width) < cell:
             scale = cell / min(height, width)
@@ -94,7 +97,7 @@ class PixelRange:
         return cells
 
     def candidates(self) -> list[Size]:
-        """The fullest size, and the strips that pass the upper limit by rounding when the range is low or narrow."""
+        """For `media_cost`: the fullest size, and the strips that pass a low or narrow range's limit by rounding."""
         cell, cell_area = self.cell_pixels, self.frames * self.cell_pixels**2
         sizes = [fullest_size(self.max_pixels // cell_area, cell), (cell, MAX_ASPECT_RATIO * cell)]
         least_cells = self.min_pixels / cell_area

@@ -15,7 +15,11 @@ def deepseek_experts(
     stacked: bool = False,
     shared_bias: bool = False,
 ) -> None:
-    """Routed experts called `names`, or `stacked` in two tensors, and the shared experts as one wider MLP."""
+    """Add the router, the routed experts and the shared experts of a layer that has DeepSeek's keys and names.
+
+    It reads `n_routed_experts`, `num_experts_per_tok`, `moe_intermediate_size` and `n_shared_experts`. The routed
+    experts' projections are called `names`, unless they are `stacked` as in `stacked_experts`.
+    """
     width = config.size("moe_intermediate_size")
     count, per_token = expert_counts(config, "n_routed_experts")
     at.linear("gate", count, at.width, Role.ROUTER)
@@ -28,7 +32,10 @@ def deepseek_experts(
 
 
 def draft_router_bias(at: Module, count: int, name: str = "gate.e_score_correction_bias") -> None:
-    """The router's bias. It is a buffer, so only a draft layer, which is counted as it is stored, lists it."""
+    """Add the bias of a router over `count` experts, in a draft layer only.
+
+    It is a buffer, and so no parameter of the model. Draft layers are counted as they are stored.
+    """
     if at.part is Part.DRAFT:
         at.tensor(name, count, role=Role.ROUTER)
 

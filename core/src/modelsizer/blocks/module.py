@@ -74,7 +74,7 @@ class Module:
         return attrs.evolve(self, copies=copies, active=copies if active is None else active)
 
     def tensor(self, name: str, *shape: int, role: Role = Role.PARAMETER, split: Split | None = None) -> None:
-        """One tensor under exactly this name."""
+        """Add one tensor under exactly this name. `split` defaults to what is usual for the `role`."""
         weight = Weight(
             name=self._named(name),
             shape=shape,
@@ -96,17 +96,19 @@ class Module:
         bias: bool = False,
         split: Split | None = None,
     ) -> None:
+        """Add `name.weight` of shape `(outputs, inputs)`, and with `bias` also `name.bias`."""
         self.tensor(f"{name}.weight", outputs, inputs, role=role, split=split)
         if bias:
             self.tensor(f"{name}.bias", outputs, role=role, split=Split.COPY if split is Split.INPUT else split)
 
     def convolution(self, name: str, *shape: int, bias: bool = False, split: Split | None = None) -> None:
-        """`shape` is output channels, input channels of one group, then the kernel."""
+        """Add a convolution, whose `shape` is output channels, input channels of one group, then the kernel."""
         self.tensor(f"{name}.weight", *shape, role=Role.CONVOLUTION, split=split)
         if bias:
             self.tensor(f"{name}.bias", shape[0], role=Role.CONVOLUTION, split=split)
 
     def norm(self, *names: str, width: int | None = None, bias: bool = False) -> None:
+        """Add a norm under each of `names`, as wide as this module unless `width` is given."""
         for name in names:
             for suffix in ("weight", "bias") if bias else ("weight",):
                 self.tensor(f"{name}.{suffix}", width or self.width, role=Role.NORM)
@@ -124,6 +126,7 @@ class Module:
                     self._blueprint.geometry.setdefault(field, value)
 
     def warn(self, message: str) -> None:
+        """Tell the user something about the config that does not stop the answer."""
         self._blueprint.warnings.append(message)
 
     def unknown(self, reason: str) -> None:

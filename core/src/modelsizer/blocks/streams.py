@@ -4,7 +4,7 @@ from modelsizer.blocks.module import Module
 
 
 def hyper_connections(layer: Module, streams: int) -> None:
-    """What a layer's attention and its MLP each need to read the streams, write to them and mix them."""
+    """Add `hc_attn` and `hc_ffn`, by which attention and the MLP read, write and mix several residual `streams`."""
     outputs = (2 + streams) * streams
     for name in ("hc_attn", "hc_ffn"):
         layer.tensor(f"{name}_fn", outputs, streams * layer.width)

@@ -6,7 +6,11 @@ from modelsizer.values.weights import Part, Role, Split, Tower
 
 
 def vision_tower(at: Module, vision: Config, *, width: int | None = None, patch: int | None = None) -> Module:
-    """Record a tower's geometry, from the usual keys unless given, and return the place to build it."""
+    """Record a tower's geometry, and return the place to build it, whose weights count as vision.
+
+    `vision` is the tower's own config. It gives `num_hidden_layers` and `num_attention_heads`, and `hidden_size` and
+    `patch_size` unless `width` and `patch` are given.
+    """
     width, patch = width or vision.size("hidden_size"), patch or vision.size("patch_size")
     layers, heads = vision.depth("num_hidden_layers"), vision.size("num_attention_heads")
     at.geometry(vision=Tower(layers=layers, hidden_size=width, heads=heads, patch_size=patch))
@@ -25,7 +29,7 @@ def tower_attention(
     bias: bool = True,
     output_bias: bool | None = None,
 ) -> None:
-    """Square projections; with two `names`, the first is a fused QKV. Every head has its own keys, so all split."""
+    """Add an encoder's square attention projections, with no cache. With two `names`, the first is a fused QKV."""
     *inputs, output = names
     roles = [Role.QKV] if len(inputs) == 1 else [Role.QUERY, Role.KEY, Role.VALUE]
     for name, role in zip(inputs, roles, strict=True):
@@ -42,6 +46,6 @@ def projector(
     names: tuple[str, str] = ("linear_1", "linear_2"),
     bias: bool = True,
 ) -> None:
-    """Two linear layers from one width to another."""
+    """Add two linear layers that take features from a width of `inputs`, through `hidden`, to `outputs`."""
     at.linear(names[0], hidden, inputs, Role.UP, bias=bias)
     at.linear(names[1], outputs, hidden, Role.DOWN, bias=bias)

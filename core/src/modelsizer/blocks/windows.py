@@ -11,7 +11,11 @@ from modelsizer.values.cache import Span
 def spans(
     config: Config, slides: Callable[[int], bool] = lambda index: True, *, switch: str | None = None
 ) -> list[Span]:
-    """Each layer's span, by `layer_types`. Without that key, `slides(index)` tells who uses the window or chunk."""
+    """How far back each layer looks, by `layer_types` with `sliding_window` or `attention_chunk_size`.
+
+    Without `layer_types`, `slides(index)` tells which layers use the window or chunk. `switch` names a flag, such as
+    `use_sliding_window`, without which the window does not count.
+    """
     if switch and not config.flag(switch):
         config = config.with_values(sliding_window=None)
     window, chunk = config.optional_size("sliding_window"), config.optional_size("attention_chunk_size")
@@ -22,12 +26,12 @@ def spans(
 
 
 def all_but_every(period: int) -> Callable[[int], bool]:
-    """The usual `slides`: each run of `period` layers ends with a full one."""
+    """A test of a layer's index that fails for the last of each `period` layers: the usual `slides` of `spans`."""
     return lambda index: (index + 1) % period != 0
 
 
 def rope_layers(config: Config) -> Callable[[int], bool]:
-    """Whether a layer uses RoPE. In `no_rope_layers`, 1 means that it does, despite the name."""
+    """A test of whether a layer's index uses RoPE, by `no_rope_layers`, where 1 means that it does."""
     if not config.counts("no_rope_layers"):
         return all_but_every(config.size("no_rope_layer_interval", 4))
     marks = config.per_layer("no_rope_layers", config.depth("num_hidden_layers"))

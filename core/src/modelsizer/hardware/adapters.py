@@ -13,6 +13,8 @@ _WINDOWS_PCI_ID = r"VEN_([0-9A-F]{4})&(?:amp;)?DEV_([0-9A-F]{4})"
 
 @frozen(kw_only=True)
 class Adapter:
+    """A GPU as the operating system lists it."""
+
     pci_id: str
     """Vendor and device, such as `1002:73ff`."""
     name: str = ""
@@ -22,6 +24,7 @@ class Adapter:
 
     @property
     def device_id(self) -> int:
+        """The second half of `pci_id`, as a number."""
         return int(self.pci_id.partition(":")[2], 16)
 
 

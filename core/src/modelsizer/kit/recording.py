@@ -30,8 +30,10 @@ class Recording(Machine):
         return output
 
     def read(self, path: str, encoding: str = "utf-8") -> str | None:
+        """The text of the first of `files` that matches the path."""
         return next((text for pattern, text in self.files.items() if fnmatchcase(path, pattern)), None)
 
     def glob(self, pattern: str) -> list[str]:
+        """The matching paths among `files` and their folders."""
         paths = {path for name in self.files for path in (PurePosixPath(name), *PurePosixPath(name).parents)}
         return sorted(str(path) for path in paths if path.match(pattern))

@@ -7,6 +7,8 @@ from modelsizer.values.basis import Basis
 
 
 class CacheKind(StrEnum):
+    """What a `TokenCache` holds. `KV` is ordinary keys and values."""
+
     KV = auto()
     LATENT = auto()
     """One compressed vector that all heads share."""
@@ -17,6 +19,8 @@ class CacheKind(StrEnum):
 
 
 class StateKind(StrEnum):
+    """The kind of recurrent layer, by which an engine picks its state's dtype and paging."""
+
     MAMBA = auto()
     DELTA_NET = auto()
     CONVOLUTION = auto()
@@ -51,6 +55,7 @@ class TokenCache:
 
     @property
     def entry_elements(self) -> int:
+        """Of one entry, which is one token unless the history is compressed."""
         return self.heads * (self.key_dim + self.value_dim)
 
     def elements(self, tokens: int) -> int:
@@ -72,6 +77,7 @@ class StateCache:
 
     @property
     def elements(self) -> int:
+        """Both parts together."""
         return self.conv_elements + self.recurrent_elements
 
 

@@ -14,6 +14,8 @@ from modelsizer.values.weights import Weight
 
 @frozen
 class StoredTensor:
+    """One tensor of a weight file."""
+
     name: str
     dtype: str
     """As the format spells it: `BF16`, `F8_E4M3`, `Q4_K`."""
@@ -63,6 +65,7 @@ class Checkpoint:
 
     @property
     def bytes(self) -> int:
+        """Of all tensor data, without headers."""
         return sum(tensor.bytes for tensor in self.tensors)
 
 

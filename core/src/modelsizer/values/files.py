@@ -18,6 +18,8 @@ def has_odd_suffix(name: str) -> bool:
 
 
 class File(Protocol):
+    """One file, read by byte ranges."""
+
     @property
     def label(self) -> str:
         """What to call it in an error."""
@@ -31,6 +33,8 @@ class File(Protocol):
 
 
 class Files(Protocol):
+    """The folder or repository that a MODEL argument names."""
+
     @property
     def origin(self) -> Origin:
         """Where they are, and the file or variant that was asked for."""

@@ -6,6 +6,8 @@ from modelsizer.frozen import frozen
 
 
 class Backend(StrEnum):
+    """The interface through which an engine drives a device."""
+
     CUDA = auto()
     ROCM = auto()
     VULKAN = auto()
@@ -38,6 +40,8 @@ class Device:
 
 @frozen(kw_only=True)
 class Ram:
+    """The host's memory. Bandwidth is in 10^9 bytes a second."""
+
     total_bytes: int | None = None
     free_bytes: int | None = None
     bandwidth_gbs: float | None = None
@@ -51,6 +55,7 @@ class Reserve:
     fraction: float = 0.0
 
     def bytes_of(self, total_bytes: int) -> int:
+        """What is kept free on a card of this size."""
         return self.bytes + int(self.fraction * total_bytes)
 
 

@@ -7,6 +7,8 @@ from modelsizer.values.basis import Basis
 
 @frozen(kw_only=True)
 class Media:
+    """An image or a video, before the processor resizes it."""
+
     height: int | None = None
     """In pixels. None, with `width`, asks for the size that costs most tokens."""
     width: int | None = None

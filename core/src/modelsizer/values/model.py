@@ -49,6 +49,8 @@ class Description:
 
 @frozen(kw_only=True, eq=False)
 class Model:
+    """A model as formats and engines get it: its files, and what its family says of it."""
+
     origin: Origin
     config: Config | None = None
     side_configs: Mapping[str, Config] = attrs.field(factory=dict)
@@ -64,6 +66,7 @@ class Model:
 
     @property
     def geometry(self) -> Geometry:
+        """The architecture's, or an empty one if that is unknown."""
         return self.architecture.geometry if self.architecture else Geometry()
 
     @property

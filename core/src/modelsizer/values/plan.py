@@ -8,12 +8,16 @@ from modelsizer.values.media import VisualTokens
 
 
 class Status(StrEnum):
+    """The verdict of a plan."""
+
     FITS = auto()
     DOES_NOT_FIT = auto()
     UNKNOWN = auto()
 
 
 class RunType(StrEnum):
+    """Where a model runs: all on the GPUs, with its cache, experts or some layers in RAM, or all in RAM."""
+
     GPU = auto()
     KV_OFFLOAD = auto()
     EXPERT_OFFLOAD = auto()
@@ -105,6 +109,7 @@ class Parallelism:
 
     @property
     def ranks(self) -> int:
+        """The cards in use."""
         return self.tensor * self.pipeline
 
 
@@ -123,6 +128,8 @@ class Budget:
 
 @frozen(kw_only=True)
 class Concurrency:
+    """One column of the table of context against requests."""
+
     context_tokens: int
     requests: int
     """Of that length, which the cache holds at once."""
@@ -150,6 +157,8 @@ class Alternative:
 
 @frozen(kw_only=True)
 class Plan:
+    """An engine's answer: whether the model fits, where each byte goes, and how to launch it. None is unknown."""
+
     status: Status
     reason: str
     marginal: bool = False

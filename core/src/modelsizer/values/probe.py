@@ -5,6 +5,8 @@ from typing import Protocol
 
 
 class Run(Protocol):
+    """The `run` argument of a probe. Call it to run a command."""
+
     @property
     def system(self) -> str:
         """`linux`, `windows` or `darwin`."""

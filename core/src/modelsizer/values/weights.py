@@ -65,6 +65,7 @@ class Role(StrEnum):
 
     @property
     def is_routed_expert(self) -> bool:
+        """Whether it is one of the `EXPERT_` roles, which engines may offload or deal out whole."""
         return self.startswith("expert_")
 
 
@@ -126,6 +127,7 @@ class Weight:
 
     @property
     def active_elements(self) -> int:
+        """Of the copies that one token uses."""
         return math.prod(self.shape) * self.active
 
 
