@@ -1,5 +1,6 @@
 """Chooses where the layers go, and then how long the context is."""
 
+import functools
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 
@@ -27,6 +28,11 @@ def largest_context_size(sizer: Sizer, limit_tokens: int, holds: Callable[[int],
     """The largest `-c` that `holds` and gives a sequence at most about `limit_tokens`; 0 if there is none."""
     step = CELL_STEP * sizer.settings.sequences
     return step * most(-(-limit_tokens // CELL_STEP), lambda steps: holds(step * steps))
+
+
+@functools.lru_cache(maxsize=64)  # a table of contexts comes to the same placement for many of them
+def largest_fitting_size(sizer: Sizer, placement: Placement, limit_tokens: int) -> int:
+    return largest_context_size(sizer, limit_tokens, lambda size: fits(sizer, placement, size))
 
 
 def pinned_placement(sizer: Sizer, flags: Flags) -> Placement:

@@ -9,7 +9,7 @@ from modelsizer_llamacpp.cache import check_cache_types
 from modelsizer_llamacpp.companions import find_draft, find_projector
 from modelsizer_llamacpp.memory import Sizer, overflows
 from modelsizer_llamacpp.request import Request
-from modelsizer_llamacpp.search import Search, fits, largest_context_size, pinned_placement
+from modelsizer_llamacpp.search import Search, largest_context_size, largest_fitting_size, pinned_placement
 from modelsizer_llamacpp.settings import Cells, Placement, padded
 from modelsizer_llamacpp.shares import first_gpu_layer, gpu_share, host_share
 from modelsizer_llamacpp.speed import decode_speed
@@ -84,7 +84,7 @@ def solve(request: Request, checkpoint: Checkpoint, *, may_offload_kv: bool = Tr
     pools, largest_size = sizer.pools(placement, context_size), 0
     if all(pool.capacity_bytes is not None for pool in pools):
         limit_tokens = max(limit_tokens, sizer.settings.cells(context_size).sequence_tokens)
-        largest_size = largest_context_size(sizer, limit_tokens, lambda size: fits(sizer, placement, size))
+        largest_size = largest_fitting_size(sizer, placement, limit_tokens)
     if not asked_size and largest_size > context_size:
         context_size, pools = largest_size, sizer.pools(placement, largest_size)
     return Solution(
