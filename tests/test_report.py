@@ -13,6 +13,7 @@ from modelsizer.loading import Loader
 from modelsizer.planning.planner import Setup
 from modelsizer.plugin import Plan, Pool, Status, hookimpl
 from modelsizer.units import format_bytes
+from runnable_gguf import write_model
 
 CARD = ("--vram", 8, "--bandwidth", 400, "--ram", 16, "--ram-bandwidth", 50)
 SERVER = ("--engine", "vllm", "--gpu", "4090", "--ram", 64)
@@ -148,7 +149,17 @@ def test_a_quant_that_cannot_be_made_does_not_cost_the_answer(tmp_path, file):
     odd = write_config(tmp_path, intermediate_size=3000)
     assert run("fit", odd, *CARD, "--quant", "Q8_0").code == 1
     assert run("fit", odd, *CARD, "--quant", "Q4_K_M", "--html", file).code == 0
-    assert "Q4_K_M" in Page(file).quants
+    assert Page(file).quants == ["Q4_K_M"]
+    assert "cannot make Q8_0" in text(Page(file).root.find(".//footer"))
+
+
+def test_a_folder_of_ggufs_has_a_row_for_each_file(tmp_path, file):
+    paths = {quant: write_model(tmp_path / f"tiny-{quant}.gguf", layers=1) for quant in ("F16", "Q8_0")}
+    run("fit", f"{tmp_path}:Q8_0", *CARD, "--html", file)
+    page = Page(file)
+    assert (page.quants, page.columns) == (["F16", "Q8_0"], ["Auto", "2K", "4K", "8K", "16K"])
+    assert str(paths["Q8_0"]) in launch_line(page.first)
+    assert str(paths["F16"]) in launch_line(page.panels[page.index("F16", "4K")])
 
 
 @pytest.mark.parametrize("command", ["fit", "quants"])

@@ -68,7 +68,7 @@ def build_report(planner: Planner, answer: Plan | Quants) -> Report:
         legend=tuple((kind, label) for kind, label in KINDS.items() if kind in kinds),
         parameters=parameter_bar(planner.model.architecture),
         notes=tuple(_notes(planner, grid, is_serving)) if rows else (),
-        warnings=answer.warnings,
+        warnings=(*answer.warnings, *grid.warnings),
     )
 
 

@@ -26,11 +26,12 @@ class Grid:
     """The cell that the printed answer describes."""
     is_context_pinned: bool = False
     """The engine's flags fix it, so there is one column."""
+    warnings: tuple[str, ...] = ()
 
 
 def plan_grid(planner: Planner, answer: Plan) -> Grid:
     """`answer` keeps its own cell. The other cells never raise: they must not cost the user that answer."""
-    quants = _quants(planner, answer)
+    quants, warnings = _quants(planner, answer)
     if not quants:
         return Grid()
     asked_tokens = planner.workload.context_tokens
@@ -48,15 +49,17 @@ def plan_grid(planner: Planner, answer: Plan) -> Grid:
         rows=tuple(rows),
         first=answer if answer.quant in quants else rows[0][contexts.index(asked_tokens)],
         is_context_pinned=is_pinned,
+        warnings=warnings,
     )
 
 
-def _quants(planner: Planner, answer: Plan) -> list[str | None]:
+def _quants(planner: Planner, answer: Plan) -> tuple[list[str | None], tuple[str, ...]]:
+    """The rows, and a warning if some are missing."""
+    own = [answer.quant] if answer.pools else []
     try:
-        compared = [row.quant for row in compare_quants(planner).quants]
-    except ModelSizerError:
-        compared = []
-    return list(dict.fromkeys([*compared, answer.quant] if answer.pools else compared))
+        return list(dict.fromkeys([*(row.quant for row in compare_quants(planner).quants), *own])), ()
+    except ModelSizerError as error:
+        return own, (f"The other quants are left out. {error}",)
 
 
 def _is_context_pinned(planner: Planner, answer: Plan, lengths: list[int]) -> bool:
