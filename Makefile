@@ -1,12 +1,14 @@
 PYTHON ?= python3
-PROJECTS := pyproject.toml core/pyproject.toml $(wildcard plugins/*/pyproject.toml) registry.yaml
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+PROJECTS := pyproject.toml core/pyproject.toml $(wildcard plugins/*/pyproject.toml) registry.yaml
 DEV := .venv-dev/bin
 
 .PHONY: run test lint generated
 
 run: .venv/installed
 	.venv/bin/modelsizer size $(MODEL)
+	@echo
+	.venv/bin/modelsizer fit $(MODEL)
 
 test: .venv-dev/installed
 	$(DEV)/pytest -q -n auto
@@ -14,7 +16,10 @@ test: .venv-dev/installed
 lint: .venv-dev/installed
 	$(DEV)/ruff check .
 	$(DEV)/ruff format --check .
-	$(DEV)/mypy core/src plugins/*/src plugins/bundle.py
+	$(DEV)/mypy core/src plugins/*/src plugins/bundle.py scripts docs/modelsizer-bitnet/src
+
+generated:
+	$(PYTHON) scripts/generate.py
 
 .venv/installed: $(PROJECTS)
 	$(PYTHON) -m venv .venv

@@ -23,7 +23,7 @@ import numpy as np
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT / "tests"))
 
-from stored_models import small_llama_tensors, write_config, write_safetensors  # noqa: E402
+from stored_models import llama_tensors, write_config, write_safetensors  # noqa: E402
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 HARDWARE = ["--gpu", "RTX 3060 12GB", "--ram", "32"]
@@ -95,7 +95,7 @@ def jobs(folder):
     ours = installed(folder / "ours", ROOT) / "modelsizer"
     peers = installed(folder / "peers", "modelinfo-cli==1.4.4", "hf-mem==0.5.6")
     vision, text = write_config(folder / "qwen3-vl", QWEN3_VL), write_config(folder / "qwen3", QWEN3)
-    weights = write_safetensors(write_config(folder / "llama") / "model.safetensors", small_llama_tensors())
+    weights = write_safetensors(write_config(folder / "llama") / "model.safetensors", llama_tensors())
     model = write_qwen3_gguf(folder / "qwen3-F16.gguf")
     auto_config = f"from transformers import AutoConfig; AutoConfig.from_pretrained({json.dumps(str(vision))})"
     fit = [ours, "fit", model, *HARDWARE]

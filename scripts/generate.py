@@ -7,6 +7,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 REGISTRY_MARK = "\nfirst_party:\n"
+TABLE_MARK = "<!-- `make generated` writes the rest of this page. -->\n"
 
 
 def projects() -> dict[str, dict[str, Any]]:
@@ -23,12 +24,26 @@ def registry() -> str:
             lines += textwrap.wrap(
                 names, 120, initial_indent=" " * 4, subsequent_indent=" " * 6, break_on_hyphens=False
             )
-    by_hand = (ROOT / "registry.yaml").read_text(encoding="utf-8").partition(REGISTRY_MARK)[0]
-    return by_hand + REGISTRY_MARK + "\n".join(lines) + "\n"
+    return _by_hand("registry.yaml", REGISTRY_MARK) + "\n".join(lines) + "\n"
+
+
+def model_types() -> str:
+    rows, count = [], 0
+    for folder, project in projects().items():
+        if names := sorted(project.get("entry-points", {}).get("modelsizer.v1.architectures", ())):
+            rows.append(f"| `{folder}` | {project['description']} | {', '.join(f'`{name}`' for name in names)} |")
+            count += len(names)
+    table = "\n".join(["| Plugin | Covers | `model_type` |", "| --- | --- | --- |", *rows])
+    return _by_hand("docs/models.md", TABLE_MARK) + f"\nThere are {count} native types.\n\n{table}\n"
+
+
+def _by_hand(name: str, mark: str) -> str:
+    """The start of a file, up to and with the mark after which it is generated."""
+    return (ROOT / name).read_text(encoding="utf-8").partition(mark)[0] + mark
 
 
 def generated() -> dict[Path, str]:
-    return {ROOT / "registry.yaml": registry()}
+    return {ROOT / "registry.yaml": registry(), ROOT / "docs/models.md": model_types()}
 
 
 if __name__ == "__main__":

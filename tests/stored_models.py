@@ -38,23 +38,26 @@ def write_shards(folder, tensors, count):
     return folder
 
 
-def small_llama_tensors():
-    hidden, inner, vocabulary = (SMALL_LLAMA[key] for key in ("hidden_size", "intermediate_size", "vocab_size"))
+def llama_tensors(config=SMALL_LLAMA):
+    hidden, inner, vocabulary = (config[key] for key in ("hidden_size", "intermediate_size", "vocab_size"))
+    kv_width = hidden // config["num_attention_heads"] * config["num_key_value_heads"]
     layer = {
         "input_layernorm": [hidden],
         "post_attention_layernorm": [hidden],
         **{f"self_attn.{name}_proj": [hidden, hidden] for name in "qo"},
-        **{f"self_attn.{name}_proj": [hidden // 4, hidden] for name in "kv"},
+        **{f"self_attn.{name}_proj": [kv_width, hidden] for name in "kv"},
         **{f"mlp.{name}_proj": [inner, hidden] for name in ("gate", "up")},
         "mlp.down_proj": [hidden, inner],
     }
-    shapes = {"model.embed_tokens": [vocabulary, hidden], "model.norm": [hidden], "lm_head": [vocabulary, hidden]}
-    shapes |= {f"model.layers.{index}.{name}": shape for index in range(8) for name, shape in layer.items()}
+    shapes = {"model.embed_tokens": [vocabulary, hidden], "model.norm": [hidden]}
+    shapes |= {} if config.get("tie_word_embeddings") else {"lm_head": [vocabulary, hidden]}
+    layers = range(config["num_hidden_layers"])
+    shapes |= {f"model.layers.{index}.{name}": shape for index in layers for name, shape in layer.items()}
     return {f"{name}.weight": ("BF16", shape) for name, shape in shapes.items()}
 
 
 def write_small_llama(folder, shards=3):
-    return write_shards(write_config(folder), small_llama_tensors(), shards)
+    return write_shards(write_config(folder), llama_tensors(), shards)
 
 
 def write_gguf(path, architecture="llama", rows=4):

@@ -11,7 +11,7 @@ import pytest
 import modelsizer
 from command_line import SMALL_LLAMA_PARAMETERS, run
 from modelsizer.cli.progress import show_progress
-from stored_models import SMALL_LLAMA_BYTES, small_llama_tensors, write_gguf, write_safetensors, write_small_llama
+from stored_models import SMALL_LLAMA_BYTES, llama_tensors, write_gguf, write_safetensors, write_small_llama
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def test_json_lists_every_tensor_with_the_totals(folder):
     answer = run("inspect", folder, "--json").json
     totals = answer["schema"], answer["tensor_count"], answer["parameters"], answer["bytes"], len(answer["files"])
     assert totals == (1, 75, SMALL_LLAMA_PARAMETERS, SMALL_LLAMA_BYTES, 5)
-    assert {one["name"]: (one["dtype"], one["shape"]) for one in answer["tensors"]} == small_llama_tensors()
+    assert {one["name"]: (one["dtype"], one["shape"]) for one in answer["tensors"]} == llama_tensors()
 
 
 @pytest.mark.parametrize("count", [0, 1000, 2001])

@@ -17,7 +17,7 @@ from modelsizer.sources import ollama
 from runnable_gguf import write_model
 from stored_models import (
     SMALL_LLAMA_BYTES,
-    small_llama_tensors,
+    llama_tensors,
     write_gguf,
     write_manifest,
     write_safetensors,
@@ -126,7 +126,7 @@ def test_the_hub_cache_has_a_row_for_each_set_of_weights(tmp_path):
     write_snapshot(tmp_path, "org/m", "a" * 40, files, is_main=False)
     write_snapshot(tmp_path, "org/m", "b" * 40, files | {"model.safetensors": "old"}, is_main=False)
     for name in ("new", "old"):
-        write_safetensors(blobs / name, small_llama_tensors())
+        write_safetensors(blobs / name, llama_tensors())
     write_sparse(blobs / "next.incomplete", b"", 9)
     write_snapshot(tmp_path, "org/config-only", "a" * 40, {"config.json": "config"})
     write_sparse(write_snapshot(tmp_path, "org/begun", "a" * 40, {"config.json": "config"}) / "1.incomplete", b"", 9)
