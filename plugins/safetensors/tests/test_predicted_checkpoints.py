@@ -17,6 +17,7 @@ from modelsizer.plugin import (
 )
 from modelsizer_safetensors import quantize
 from modelsizer_safetensors.predicting import matching
+from modelsizer_safetensors.predicting.layers import Layer
 
 OUTPUTS, INPUTS = 512, 1024
 ELEMENTS = OUTPUTS * INPUTS
@@ -138,6 +139,29 @@ def test_what_stays_unquantized(settings, expected):
     assert converted(make_model(settings)) == expected
 
 
+SIGLIP = "vision_tower.vision_model.encoder.layers.0.mlp.fc1"
+
+
+@pytest.mark.parametrize(
+    ("module", "entry"),
+    [
+        (SIGLIP, "vision_model"),
+        (SIGLIP, "model.vision_tower.encoder"),
+        (SIGLIP, "re:model.vision_tower.vision_model.*"),
+        (TOWER, "model.visual"),
+        (UP, "language_model"),
+        (UP, "model.language_model.layers.10"),
+        (UP, "re:language_model.model.layers.*"),
+        ("model.layers.1.block_sparse_moe.experts.*.w1", "re:.*mlp.experts.*gate_proj"),
+    ],
+)
+def test_a_path_matches_as_any_saver_spells_it(module, entry):
+    part = Part.VISION if module in (SIGLIP, TOWER) else Part.TEXT
+    role = Role.EXPERT_GATE if "experts" in module else Role.UP
+    layer = Layer(Weight(name=f"{module}.weight", shape=(OUTPUTS, INPUTS), role=role, part=part))
+    assert layer in matching.Matcher(Config({"skip": [entry]}), "skip", matching.Syntax.STEPS)
+
+
 def test_gptq_takes_the_first_dynamic_rule_that_matches():
     dynamic = {r"+:.*\.10\..*": {"bits": 8}, "-:.*mlp.*": {}}
     sizes = stored(make_model({"quant_method": "gptq", "bits": 4, "group_size": 128, "dynamic": dynamic}))
@@ -170,6 +194,14 @@ def test_fp4_experts_beside_fp8_layers():
     settings = {"quant_method": "fp8", "weight_block_size": [128, 128], "scale_fmt": "ue8m0"}
     sizes = stored(make_model(settings, expert_dtype="fp4"))
     assert (sizes[EXPERT], sizes[QUERY]) == (4 * ELEMENTS * 17 // 32, ELEMENTS + 4 * 8)
+
+
+def test_what_modelopt_leaves_of_an_fp8_checkpoint_stays_fp8():
+    first = {"quant_method": "fp8", "weight_block_size": [128, 128]}
+    layers = {"model.layers.1.mlp.experts": {"quant_algo": "NVFP4"}}
+    second = {"quant_algo": "MIXED_PRECISION", "moe_quant_algo": "NVFP4", "quantized_layers": layers}
+    sizes = stored(make_model(first | second | {"ignore": ["*.self_attn.*", "mtp.*"]}))
+    assert sizes == stored(make_model(first)) | {EXPERT: 4 * (ELEMENTS * 9 // 16 + 8)}
 
 
 def test_one_expert_among_very_many_can_be_left_out():

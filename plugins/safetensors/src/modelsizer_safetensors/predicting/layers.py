@@ -47,9 +47,10 @@ class Layer:
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        """Its own name and, for an expert, the one it gets when a quantizer makes each a module."""
+        """Its own name and, for an expert, those it gets when a quantizer makes each a module."""
         own = module_name(self.weight).replace("*", str(self.copy))
-        return tuple(dict.fromkeys((own, self.expert_name(f"experts.{self.copy}") or own)))
+        unstacked = self.expert_name(f"experts.{self.copy}") or own
+        return tuple(dict.fromkeys((own, unstacked, unstacked.replace(".block_sparse_moe.", ".mlp."))))
 
     @cached_property
     def spellings(self) -> tuple[str, ...]:
@@ -59,6 +60,8 @@ class Layer:
         if self.weight.role is Role.HEAD:
             starts = ("", "language_model.")
         others = [start + ".".join(steps(name)) for name in self.names for start in starts]
+        if is_tower:
+            others += [start + self.names[0].removeprefix("model.") for start in starts]
         return tuple(dict.fromkeys((*self.names, *others)))
 
     def expert_name(self, container: str) -> str | None:

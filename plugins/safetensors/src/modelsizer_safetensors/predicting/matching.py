@@ -17,6 +17,7 @@ MAX_REPEATS = 10_000  # the product of a pattern's counts, such as {3}, which co
 _PLAIN_NAME = re.compile(r"[\w.-]*")
 _NAME_AS_REGEX = re.compile(r"\^?((?:\w|\\?\.)+)\$?")
 _START_IN_A_LAYER = re.compile(r"(?:[A-Za-z_]+\.)+(\d+)\.[\w.]*\*")
+_WHOLE_PART = re.compile(r"(?:model\.)?(language_model|vision_model)")  # `steps` leaves these out
 _REPEAT_COUNT = re.compile(r"\{\s*(\d+)")
 
 
@@ -102,7 +103,9 @@ class Matcher:
 
     def _add_name(self, position: int, name: str) -> None:
         path = steps(name)
-        if self._syntax is Syntax.EXACT or name.startswith(("model.", "language_model.")):
+        if self._syntax is not Syntax.EXACT and (whole := _WHOLE_PART.fullmatch(name)):
+            self._compile(position, rf"(.*\.)?{whole[1]}\.")
+        elif self._syntax is Syntax.EXACT or name.startswith(("model.", "language_model.")):
             self._from_start.setdefault(path, position)
         elif self._syntax is Syntax.SUBSTRING and name and len(path) <= 2:
             self._fragments.setdefault(name, position)

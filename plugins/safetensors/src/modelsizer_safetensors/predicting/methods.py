@@ -75,8 +75,6 @@ def eetq(settings: Config) -> Recipe:
 
 
 def mxfp8(settings: Config) -> Recipe:
-    if "moe_quant_algo" in settings:
-        raise not_known(settings, "moe_quant_algo")
     return uniform("mxfp8", encodings.MXFP8, skipped_by(settings))
 
 

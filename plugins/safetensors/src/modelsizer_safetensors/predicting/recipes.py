@@ -73,6 +73,10 @@ def own_recipe(model: Model, settings: Config, dtype: str) -> Recipe:
         raise methods.not_known(settings, "quant_method")
     if "expert_dtype" in config:  # DeepSeek-V4 states it beside the settings
         settings = settings.with_values(expert_dtype=config.get("expert_dtype"))
+    if "moe_quant_algo" in settings and method in ("fp8", "mxfp8"):
+        if "quantized_layers" not in settings:
+            raise methods.not_known(settings, "moe_quant_algo")
+        return vendors.requantized(settings, _METHODS[method])
     return _METHODS[method](settings)
 
 

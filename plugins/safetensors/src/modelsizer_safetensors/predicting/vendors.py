@@ -1,5 +1,7 @@
 """The toolkits of NVIDIA (ModelOpt), AMD (Quark) and Apple (MLX)."""
 
+from collections.abc import Callable
+
 from modelsizer.plugin import Config, Part
 from modelsizer_safetensors.predicting import encodings
 from modelsizer_safetensors.predicting.encodings import Encoding
@@ -38,6 +40,14 @@ def modelopt(settings: Config) -> Recipe:
         return None if position is None or is_skipped(layer) else by_position[position]
 
     return Recipe("mixed precision", encode)
+
+
+def requantized(settings: Config, first_method: Callable[[Config], Recipe]) -> Recipe:
+    """ModelOpt's pass over the experts of a quantized checkpoint. What it is told to ignore stays as it was."""
+    first = first_method(settings.with_values(ignore=None, exclude_modules=None))
+    second = modelopt(settings)
+    name = f"{settings.text('quant_method')} with {settings.text('moe_quant_algo').lower()} experts"
+    return Recipe(name, lambda layer: second.encode(layer) or first.encode(layer))
 
 
 def _modelopt_encoding(settings: Config) -> Encoding:
