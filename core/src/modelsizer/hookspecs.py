@@ -52,6 +52,7 @@ def kv_per_token(config: Config, resolve: Resolve, trusted: Origin | None) -> Ca
 def visual_tokens(config: Config, processor: Processor, media: Media) -> VisualTokens | None:
     """Count the tokens of one image or video; with no size in `media`, of the size that costs most.
 
+    Where the model takes no video, answer for one image, with `frames` 1; each frame then counts as an image.
     Raise `SettingsError` for a size that the model's processor refuses.
     """
 

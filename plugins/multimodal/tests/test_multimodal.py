@@ -5,7 +5,7 @@ import json
 import pytest
 
 import modelsizer
-from modelsizer.plugin import Basis, ConfigError, SettingsError
+from modelsizer.plugin import Basis, ConfigError
 
 SO400M = {"hidden_size": 1152, "intermediate_size": 4304, "num_hidden_layers": 27, "num_attention_heads": 16}
 CLIP_L = {"hidden_size": 1024, "intermediate_size": 4096, "num_hidden_layers": 24, "num_attention_heads": 16}
@@ -90,11 +90,14 @@ def test_tile_tags_are_counted_only_for_a_known_tokenizer(size, image_token, mar
     assert size("idefics3", top={"image_token_id": image_token}).media.wrapper_tokens == markers
 
 
-@pytest.mark.parametrize(("options", "cause"), [({"frames": 4}, "no video"), ({"max_pixels": 9999}, "no pixel limit")])
+@pytest.mark.parametrize(
+    ("options", "images", "warning"), [({"frames": 4, "images": 2}, 8, "no video"), ({"max_pixels": 99}, 1, "nothing")]
+)
 @pytest.mark.parametrize("model_type", ["gemma3", "idefics3", "llama4", "llava", "llava_next", "mistral3", "mllama"])
-def test_what_a_processor_lacks_is_refused(size, model_type, options, cause):
-    with pytest.raises(SettingsError, match=cause):
-        size(model_type, **options)
+def test_what_a_processor_lacks_is_warned_of(size, model_type, options, images, warning):
+    answer = size(model_type, **options)
+    assert (answer.media, answer.media_count) == (size(model_type).media, images)
+    assert any(warning in text for text in answer.warnings)
 
 
 @pytest.mark.parametrize(

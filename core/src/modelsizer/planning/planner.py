@@ -81,7 +81,7 @@ class Planner:
             text for text in (*self.model.warnings, *self.hardware.warnings, *plan.warnings) if text not in outdated
         ]
         if self._media.is_asked_for:
-            warnings += self._media.overflow_warnings(plan.context_tokens)
+            warnings += (*self._media.warnings, *self._media.overflow_warnings(plan.context_tokens))
             if self._media.why_unknown and self._is_media_bounded:
                 warnings.append("The image's tokens are not known, so room is kept for a large one.")
             elif self._media.why_unknown and plan.status is Status.FITS:

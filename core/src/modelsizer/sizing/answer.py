@@ -82,6 +82,7 @@ def size(
     warnings = list(loaded.warnings)
 
     media = cost_media(loader.registry, loaded, image_size, images, frames, max_pixels)
+    warnings += media.warnings
     if media.why_unknown:
         (unknown if media.is_asked_for else warnings).append(media.why_unknown)
     if text_count is None:

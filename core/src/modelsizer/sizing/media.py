@@ -1,5 +1,8 @@
 """The images or video of a request, counted in tokens."""
 
+from collections.abc import Callable
+from functools import partial
+
 import attrs
 
 from modelsizer.describing import Describer
@@ -19,6 +22,8 @@ class MediaCost:
     count: int = 0
     is_asked_for: bool = False
     why_unknown: str | None = None
+    warnings: tuple[str, ...] = ()
+    """Of options that this model's processor does not have."""
 
     @property
     def context_tokens(self) -> int:
@@ -53,9 +58,9 @@ def cost_media(
         return cost
     if model.config is None or model.architecture is None:
         return attrs.evolve(cost, why_unknown=model.unknown[0] if cost.is_asked_for else None)
+    count_tokens = partial(Describer(registry).visual_tokens, model.config, model.processor)
     try:
-        tokens = Describer(registry).visual_tokens(model.config, model.processor, attrs.evolve(media, copies=count))
-        return attrs.evolve(cost, tokens=tokens)
+        return _counted(cost, attrs.evolve(media, copies=count), count_tokens)
     except UnknownError as error:
         parts = {weight.part for weight in model.architecture.weights} | {gap.part for gap in model.architecture.gaps}
         if Part.VISION in parts or (model.checkpoint and model.checkpoint.projector_bytes):
@@ -63,3 +68,14 @@ def cost_media(
         if cost.is_asked_for:
             return attrs.evolve(cost, why_unknown=f"{model.origin.name} has no vision tower to take images or video.")
         return MediaCost()
+
+
+def _counted(cost: MediaCost, media: Media, count_tokens: Callable[[Media], VisualTokens]) -> MediaCost:
+    tokens, count, warnings = count_tokens(media), media.copies, []
+    if tokens.frames < media.frames:
+        count *= media.frames
+        warnings.append(f"The model's processor takes no video, so the frames are counted as {count:,} images.")
+    is_over_limit = media.max_pixels and tokens.height * tokens.width > media.max_pixels
+    if is_over_limit and tokens == count_tokens(attrs.evolve(media, max_pixels=None)):
+        warnings.append("The pixel limit changes nothing with this model's processor. Try a smaller --image-size.")
+    return attrs.evolve(cost, tokens=tokens, count=count, warnings=tuple(warnings))

@@ -1,7 +1,7 @@
 """Gemma 3 and PaliGemma: SigLIP, and the same number of tokens for every image."""
 
 from modelsizer.plugin import Config, Media, Module, Part, Processor, VisualTokens, blocks, family
-from modelsizer_multimodal.limits import constant_cost, refuse_video
+from modelsizer_multimodal.limits import constant_cost, one_frame
 from modelsizer_multimodal.settings import general_settings, side
 from modelsizer_multimodal.text import fixed_text_config
 from modelsizer_multimodal.towers import SIGLIP, borrowed_config, borrowed_tower, patch_count
@@ -36,7 +36,7 @@ def _paligemma(config: Config, model: Module) -> None:
 
 def pooled_tokens(processor: Processor, media: Media, *, tokens: int, side_pixels: int) -> VisualTokens:
     """Gemma 3's rule. Its processor pans and scans only when a call asks, whatever the file says."""
-    refuse_video(media)
+    media = one_frame(media)
     tokens = general_settings(processor).size("image_seq_length", tokens)
     side_pixels = side(blocks.processor_settings(processor, media), "size", side_pixels)
     return constant_cost(processor, media, blocks.TokenCount(tokens, _MARKERS), side_pixels)
@@ -48,7 +48,7 @@ def _gemma3_tokens(config: Config, processor: Processor, media: Media) -> Visual
 
 
 def _paligemma_tokens(config: Config, processor: Processor, media: Media) -> VisualTokens:
-    refuse_video(media)
+    media = one_frame(media)
     vision = borrowed_config(config, SIGLIP, _PALIGEMMA_TOWER)
     tokens = blocks.processor_settings(processor, media).size("image_seq_length", patch_count(vision))
     return constant_cost(processor, media, blocks.TokenCount(tokens), vision.size("image_size"))

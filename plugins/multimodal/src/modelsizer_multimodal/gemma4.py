@@ -17,7 +17,6 @@ from modelsizer.plugin import (
     family,
 )
 from modelsizer_multimodal.conformer import gemma4_audio
-from modelsizer_multimodal.limits import refuse_max_pixels
 from modelsizer_multimodal.text import fixed_text_config
 
 _BODY = "model.language_model"
@@ -113,7 +112,6 @@ def _tokens(config: Config, processor: Processor, media: Media) -> VisualTokens:
     """Every image or frame is scaled, up too, to fill a budget of cells."""
     if "vision_config" not in config:
         raise UnknownError(f"{config.file} has no vision_config.")
-    refuse_max_pixels(media)
     vision, is_video = config.child("vision_config"), media.frames > 1
     settings = blocks.processor_settings(processor, media, **{key: vision.size(key) for key in _PATCHES})
     settings = settings.with_defaults(**_PATCHES, max_soft_tokens=70 if is_video else 280)

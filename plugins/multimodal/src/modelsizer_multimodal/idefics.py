@@ -3,7 +3,7 @@
 import math
 
 from modelsizer.plugin import Config, Heads, Media, Module, Processor, Role, VisualTokens, blocks, family
-from modelsizer_multimodal.limits import constant_cost, refuse_max_pixels, refuse_video
+from modelsizer_multimodal.limits import constant_cost, one_frame
 from modelsizer_multimodal.settings import general_settings, side
 from modelsizer_multimodal.text import open_text_config
 from modelsizer_multimodal.tiles import Size
@@ -70,7 +70,7 @@ def _resampler(at: Module, perceiver: Config) -> None:
 
 def _idefics2_tokens(config: Config, processor: Processor, media: Media) -> VisualTokens:
     """An image alone, or its four quarters and itself, with a marker around and between them."""
-    refuse_video(media)
+    media = one_frame(media)
     views = 5 if blocks.processor_settings(processor, media, do_image_splitting=True).flag("do_image_splitting") else 1
     latents = config.child("perceiver_config").size("resampler_n_latents")
     tokens = blocks.TokenCount(views * general_settings(processor).size("image_seq_len", latents), views + 1)
@@ -78,13 +78,11 @@ def _idefics2_tokens(config: Config, processor: Processor, media: Media) -> Visu
 
 
 def _idefics3_tokens(config: Config, processor: Processor, media: Media) -> VisualTokens:
-    refuse_video(media)
-    return _smolvlm_tokens(config, processor, media)
+    return _smolvlm_tokens(config, processor, one_frame(media))
 
 
 def _smolvlm_tokens(config: Config, processor: Processor, media: Media) -> VisualTokens:
     """Every image is scaled to the full length and tiled, with a thumbnail. A frame is a thumbnail alone."""
-    refuse_max_pixels(media)
     vision = config.child("vision_config")
     per_tile = patch_count(vision) // config.size("scale_factor") ** 2
     per_tile, tile = general_settings(processor).size("image_seq_len", per_tile), vision.size("image_size")

@@ -3,7 +3,7 @@
 import math
 
 from modelsizer.plugin import Config, Media, Module, Processor, Role, VisualTokens, blocks, family
-from modelsizer_multimodal.limits import constant_cost, refuse_max_pixels
+from modelsizer_multimodal.limits import constant_cost
 from modelsizer_multimodal.settings import general_settings, pair, side, tile_limit
 from modelsizer_multimodal.text import open_text_config
 from modelsizer_multimodal.tiles import Size, full_canvases, grids_of
@@ -54,7 +54,6 @@ def _embeddings(at: Module, vision: Config) -> None:
 
 def _tokens(config: Config, processor: Processor, media: Media) -> VisualTokens:
     """An image is tiled, whatever the file's `crop_to_patches` says, and has a thumbnail. A frame is one tile."""
-    refuse_max_pixels(media)
     per_tile = general_settings(processor).size("image_seq_length", config.size("image_seq_length", 256))
     settings = blocks.processor_settings(processor, media, size=pair(config.child("vision_config"), "image_size")[0])
     tile = side(settings, "size", 384)

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 
 from modelsizer.plugin import Config, Media, Module, Processor, Role, UnknownError, VisualTokens, blocks, family
-from modelsizer_multimodal.limits import refuse_max_pixels
 from modelsizer_multimodal.settings import pair
 from modelsizer_multimodal.tiles import Size
 from modelsizer_multimodal.towers import patch_convolution
@@ -50,7 +49,6 @@ def _tower(tower: Module, vision: Config) -> None:
 
 def _tokens(config: Config, processor: Processor, media: Media) -> VisualTokens:
     """Only scaled down, then padded to whole cells. A video's frames are pooled in groups."""
-    refuse_max_pixels(media)
     settings = _settings(config, processor, media)
     patch, most_patches = settings.size("patch_size"), settings.size("max_patches")
     cell, longest = patch * settings.size("merge_size"), patch * settings.child("size").depth("max_height", 512)

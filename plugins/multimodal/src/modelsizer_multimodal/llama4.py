@@ -3,7 +3,7 @@
 import math
 
 from modelsizer.plugin import Config, Media, Module, Processor, Role, VisualTokens, blocks, family
-from modelsizer_multimodal.limits import refuse_max_pixels, refuse_video
+from modelsizer_multimodal.limits import one_frame
 from modelsizer_multimodal.settings import general_settings, side, tile_limit
 from modelsizer_multimodal.text import fixed_text_config
 from modelsizer_multimodal.tiles import full_canvases, least_scaled_grid
@@ -55,8 +55,7 @@ def _tower(tower: Module, vision: Config) -> None:
 
 def _tokens(config: Config, processor: Processor, media: Media) -> VisualTokens:
     """A thumbnail, after the tiles if there are several, each of those with a separator."""
-    refuse_video(media)
-    refuse_max_pixels(media)
+    media = one_frame(media)
     vision = config.child("vision_config")
     settings = blocks.processor_settings(processor, media, size=vision.size("image_size"))
     tile, most_tiles = side(settings, "size", 336), tile_limit(settings, "max_patches", 16)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import attrs
 
 from modelsizer.plugin import Config, Media, Processor, SettingsError, UnknownError, VisualTokens, blocks
-from modelsizer_multimodal.limits import constant_cost, refuse_max_pixels, refuse_video
+from modelsizer_multimodal.limits import constant_cost, one_frame
 from modelsizer_multimodal.llava_towers import llava_tower, mistral3_tower, onevision_tower
 from modelsizer_multimodal.settings import general_settings, pairs, side
 from modelsizer_multimodal.tiles import Size
@@ -19,7 +19,7 @@ _ONEVISION_CANVASES = tuple((384 * rows, 384 * columns) for rows in range(1, 7) 
 
 
 def llava(config: Config, processor: Processor, media: Media) -> VisualTokens:
-    refuse_video(media)
+    media = one_frame(media)
     vision = llava_tower(config)
     if vision.model_type == PIXTRAL:
         return _pixtral(vision, processor, media, merge=1)
@@ -28,13 +28,12 @@ def llava(config: Config, processor: Processor, media: Media) -> VisualTokens:
 
 
 def mistral3(config: Config, processor: Processor, media: Media) -> VisualTokens:
-    refuse_video(media)
+    media = one_frame(media)
     return _pixtral(mistral3_tower(config), processor, media, merge=config.size("spatial_merge_size"))
 
 
 def llava_next(config: Config, processor: Processor, media: Media) -> VisualTokens:
-    refuse_video(media)
-    return llava_next_video(config, processor, media)
+    return llava_next_video(config, processor, one_frame(media))
 
 
 def llava_next_video(config: Config, processor: Processor, media: Media) -> VisualTokens:
@@ -63,7 +62,6 @@ def llava_onevision(config: Config, processor: Processor, media: Media) -> Visua
 
 def _pixtral(vision: Config, processor: Processor, media: Media, *, merge: int) -> VisualTokens:
     """Only scaled down, with cells rounded up. A marker ends each row."""
-    refuse_max_pixels(media)
     general, settings = (
         general_settings(processor),
         blocks.processor_settings(processor, media, size=vision.size("image_size")),
@@ -124,8 +122,6 @@ class _Tiling:
     """Well beyond this many tiles' worth, the features are scaled down to it."""
 
     def cost(self, processor: Processor, media: Media) -> VisualTokens:
-        refuse_max_pixels(media)
-
         def rule(height: int, width: int) -> blocks.TokenCount:
             return blocks.TokenCount(self._features(height, width, self._canvas(height, width)))
 

@@ -15,7 +15,6 @@ from modelsizer.plugin import (
     blocks,
     family,
 )
-from modelsizer_multimodal.limits import refuse_max_pixels
 from modelsizer_multimodal.settings import pair, tile_limit
 from modelsizer_multimodal.tiles import Size, grids_of
 from modelsizer_multimodal.towers import VIT_BASE, siglip
@@ -89,7 +88,6 @@ class _Slicer:
 
 
 def _tokens(config: Config, processor: Processor, media: Media) -> VisualTokens:
-    refuse_max_pixels(media)
     settings = blocks.processor_settings(processor, media, downsample_mode=config.text("downsample_mode", "16x"))
     if media.frames > 1 and settings.size("stack_frames", 1) > 1:
         raise UnknownError(f"{settings.field('stack_frames')} is over 1, so the video's duration decides its tokens.")

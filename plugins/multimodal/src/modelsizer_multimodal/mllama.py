@@ -15,7 +15,7 @@ from modelsizer.plugin import (
     blocks,
     family,
 )
-from modelsizer_multimodal.limits import refuse_max_pixels, refuse_video
+from modelsizer_multimodal.limits import one_frame
 from modelsizer_multimodal.llama4 import meta_layer
 from modelsizer_multimodal.settings import pairs, side, tile_limit
 from modelsizer_multimodal.text import untied
@@ -111,8 +111,7 @@ def _positions(tower: Module, vision: Config) -> None:
 
 def _tokens(config: Config, processor: Processor, media: Media) -> VisualTokens:
     """Counts the tiles that the image fills. transformers pads every image to the most, and masks the rest."""
-    refuse_video(media)
-    refuse_max_pixels(media)
+    media = one_frame(media)
     vision = config.child("vision_config")
     settings = blocks.processor_settings(
         processor, media, size=vision.size("image_size"), max_image_tiles=vision.size("max_num_tiles")

@@ -4,7 +4,6 @@ import itertools
 import math
 
 from modelsizer.plugin import Config, Heads, Media, Module, Processor, Role, Split, VisualTokens, blocks, family
-from modelsizer_multimodal.limits import refuse_max_pixels
 from modelsizer_multimodal.tiles import Size
 from modelsizer_multimodal.towers import plain_mlp
 
@@ -70,7 +69,6 @@ def _tower(tower: Module, vision: Config) -> None:
 
 
 def _tokens(config: Config, processor: Processor, media: Media) -> VisualTokens:
-    refuse_max_pixels(media)
     vision, is_video = config.child("vision_config"), media.frames > 1
     settings = blocks.processor_settings(
         processor,
