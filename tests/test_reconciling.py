@@ -65,8 +65,9 @@ def counted(answer):
     return answer.parameters.total, answer.parameters.basis
 
 
-def test_files_that_agree_need_no_word(size):
-    answer = size(llama())
+@pytest.mark.parametrize("buffers", [{}, {"model.layers.0.ffn.gate.bias": noise(8)}])
+def test_files_that_agree_need_no_word(size, buffers):
+    answer = size(llama() | buffers)
     assert (counted(answer), answer.warnings) == ((BODY + TABLE, "exact"), ())
 
 

@@ -21,6 +21,7 @@ _EXPERT_INDEX = re.compile(r"(?<=experts)\.(expert_)?\d+(?=\.)")
 _WRAPPERS = frozenset({"*", "model", "base_model", "base_layer", "_orig_mod", "module"})
 _WEIGHT_SUFFIX = re.compile(r"(\.(weight|qweight|weight_packed|gamma)|_blocks)$")
 _BIAS_SUFFIX = re.compile(r"(\.beta|_bias)$")
+_BALANCING_BIAS = "ffn.gate.bias"  # a statistic of the experts' load, under the name of a parameter
 _LAYER_INDEX = re.compile(r"(?:^|\.)(\d{1,6})\.")
 
 
@@ -137,7 +138,8 @@ def _ending_alike(longer: Iterable[str], shorter: Iterable[str]) -> Iterator[tup
 
 def _is_buffer(tensor: StoredTensor) -> bool:
     """A causal mask, or a vector or integer table that is no layer's weight: frequencies, positions, statistics."""
-    if len(tensor.shape) == 4 and tensor.shape[:2] == (1, 1):
+    is_mask = len(tensor.shape) == 4 and tensor.shape[:2] == (1, 1)
+    if is_mask or tensor.name.endswith(_BALANCING_BIAS):
         return True
     is_of_layer = _WEIGHT_SUFFIX.search(tensor.name) or tensor.name.endswith(".bias")
     return not is_of_layer and (
