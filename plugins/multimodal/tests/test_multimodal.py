@@ -29,6 +29,7 @@ def size(tmp_path):
     ("model_type", "vision", "width", "parameters"),
     [
         ("gemma3", GEMMA3_TOWER, 2560, 419_816_304),
+        ("gemma3n", None, 2048, 298_587_456),
         ("llava", LLAVA_TOWER, 4096, 324_487_168),
         ("mistral3", None, 5120, 438_958_080),
         ("mllama", {"image_size": 560}, 4096, 895_028_755),
@@ -39,8 +40,8 @@ def test_towers(size, model_type, vision, width, parameters):
     assert size(model_type, vision, width=width).parameters.vision == parameters
 
 
-def test_gemma3n_has_a_known_audio_tower_and_an_unknown_vision_tower(size):
-    answer = size("gemma3n", width=2048)
+def test_gemma3n_with_another_timm_model_has_an_unknown_vision_tower(size):
+    answer = size("gemma3n", {"architecture": "mobilenetv5_base"}, width=2048)
     assert (answer.parameters.other, answer.parameters.vision, answer.parameters.total) == (684_694_048, None, None)
     assert any("mobilenetv5" in reason for reason in answer.unknown)
     assert answer.media.visual_tokens == 256

@@ -1,6 +1,7 @@
 """Gemma 3n. Its config describes the audio tower, but only names the vision tower."""
 
 from modelsizer.plugin import Config, Media, Module, Part, Processor, Role, VisualTokens, family
+from modelsizer_multimodal import mobilenet
 from modelsizer_multimodal.conformer import gemma3n_audio
 from modelsizer_multimodal.gemma3 import pooled_tokens
 from modelsizer_multimodal.text import fixed_text_config
@@ -8,7 +9,7 @@ from modelsizer_multimodal.text import fixed_text_config
 
 @family(
     tie_word_embeddings=True,
-    vision_config={"architecture": "mobilenetv5_300m_enc", "hidden_size": 2048, "vocab_size": 128},
+    vision_config={"architecture": mobilenet.NAME, "hidden_size": 2048, "vocab_size": 128},
     audio_config={
         "hidden_size": 1536,
         "vocab_size": 128,
@@ -25,10 +26,13 @@ def _gemma3n(config: Config, model: Module) -> None:
     text_width = model.include(fixed_text_config(config, "gemma3n_text"), body="model.language_model")
     vision, audio = config.child("vision_config"), config.child("audio_config")
     seeing = (model / "model").within(width=vision.size("hidden_size"), part=Part.VISION)
-    seeing.unknown(
-        f"The vision tower is the timm model {vision.text('architecture')[:40]!r}, whose sizes {config.file} does "
-        "not give. `modelsizer inspect` lists its stored tensors."
-    )
+    if vision.text("architecture") == mobilenet.NAME and not vision.get("model_args"):
+        mobilenet.mobilenet(seeing / "vision_tower.timm_model")
+    else:
+        seeing.unknown(
+            f"The vision tower is a timm model, {vision.text('architecture')[:40]!r}, and not the one published with "
+            "Gemma 3n. `modelsizer inspect` lists its stored tensors."
+        )
     _embedder(seeing / "embed_vision", vision, text_width)
     hearing = (model / "model").within(width=audio.size("hidden_size"), part=Part.OTHER)
     gemma3n_audio(hearing / "audio_tower", audio)
