@@ -18,11 +18,11 @@ first_party:
     probes: [apple]
   modelsizer-dense:
     source: plugins/dense
-    architectures: [apertus, arcee, bart, bert, bloom, camembert, cohere, cohere2, distilbert, ernie4_5, exaone4,
-      falcon, gemma, gemma2, gemma3_text, gemma3n_text, gemma4_text, gemma4_unified_text, glm, glm4, gpt2, gpt_bigcode,
-      gpt_neo, gpt_neox, gptj, granite, hunyuan_v1_dense, llama, ministral, ministral3, mistral, modernbert, mpnet, mt5,
-      nemotron, olmo, olmo2, olmo3, opt, phi, phi3, qwen2, qwen3, roberta, seed_oss, smollm3, stablelm, starcoder2, t5,
-      whisper, xlm-roberta]
+    architectures: [RefinedWeb, RefinedWebModel, apertus, arcee, bart, bert, bloom, camembert, cohere, cohere2,
+      distilbert, ernie4_5, exaone4, falcon, gemma, gemma2, gemma3_text, gemma3n_text, gemma4_text, gemma4_unified_text,
+      glm, glm4, gpt2, gpt_bigcode, gpt_neo, gpt_neox, gptj, granite, hunyuan_v1_dense, llama, ministral, ministral3,
+      mistral, modernbert, mpnet, mt5, nemotron, olmo, olmo2, olmo3, opt, phi, phi3, qwen2, qwen3, roberta, seed_oss,
+      smollm3, stablelm, starcoder2, t5, whisper, xlm-roberta]
   modelsizer-gguf:
     source: plugins/gguf
     formats: [gguf]
@@ -48,15 +48,16 @@ first_party:
       hy_v3, llama4_text, mimo_v2_flash, minimax_m2, mixtral, olmoe, phimoe, qwen2_moe, qwen3_moe]
   modelsizer-multimodal:
     source: plugins/multimodal
-    architectures: [gemma3, gemma3n, gemma4, gemma4_unified, glm4v, glm4v_moe, glm5_next, idefics2, idefics3, internvl,
-      kimi_k25, llama4, llava, llava_next, llava_next_video, llava_onevision, minicpmv4_6, mistral3, mllama,
-      muse_glimmer, paligemma, qwen2_audio, smolvlm, voxtral]
+    architectures: [gemma3, gemma3n, gemma4, gemma4_unified, glm4v, glm4v_moe, glm4v_moe_text, glm4v_text, glm5_next,
+      idefics2, idefics3, internvl, kimi_k25, llama4, llava, llava_next, llava_next_video, llava_onevision, minicpmv4_6,
+      mistral3, mllama, muse_glimmer, paligemma, qwen2_audio, smolvlm, voxtral]
   modelsizer-nvidia:
     source: plugins/nvidia
     probes: [nvidia]
   modelsizer-qwen-vl:
     source: plugins/qwen-vl
-    architectures: [qwen2_5_vl, qwen2_vl, qwen3_5, qwen3_5_moe, qwen3_vl, qwen3_vl_moe, qwen4_exp]
+    architectures: [qwen2_5_vl, qwen2_5_vl_text, qwen2_vl, qwen2_vl_text, qwen3_5, qwen3_5_moe, qwen3_vl, qwen3_vl_moe,
+      qwen3_vl_moe_text, qwen3_vl_text, qwen4_exp]
   modelsizer-safetensors:
     source: plugins/safetensors
     formats: [safetensors]

@@ -169,3 +169,16 @@ def test_counts_the_head_of_the_saved_class(model_type, name):
 def test_a_decoder_may_attend_to_an_encoder(model_type, name):
     values = CASES[model_type].base | {"model_type": model_type, "architectures": [name]}
     assert oracle.differences(values | {"is_decoder": True, "add_cross_attention": True}, skip=("cross",)) == []
+
+
+@pytest.mark.parametrize(
+    ("launched", "renamed"),
+    [
+        ({"model_type": "RefinedWebModel", "multi_query": True}, {}),
+        ({"model_type": "RefinedWeb", "n_head_kv": 2}, {"new_decoder_architecture": True, "num_kv_heads": 2}),
+    ],
+)
+def test_falcons_launch_files_equal_their_conversions(launched, renamed):
+    values = {"vocab_size": 101, "hidden_size": 96, "n_layer": 2, "n_head": 4, **launched}
+    converted = {"model_type": "falcon", **PLAIN, **renamed}
+    assert oracle.differences(values, built_as=lambda _: converted) == []

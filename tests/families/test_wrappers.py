@@ -54,3 +54,10 @@ def test_an_unknown_text_model_leaves_the_tower_known():
     partial = architecture("llava", {"model_type": "not_installed"})
     assert [gap.part for gap in partial.gaps] == [Part.TEXT]
     assert partial.weights == tuple(weight for weight in architecture("llava").weights if weight.part is Part.VISION)
+
+
+@pytest.mark.parametrize("wrapper", ["qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe", "glm4v", "glm4v_moe"])
+def test_a_text_model_saved_alone_is_the_wrappers_text_part(wrapper):
+    alone = Describer(Registry())(Config({"model_type": f"{wrapper}_text", **DECODER})).architecture
+    inside = [weight for weight in architecture(wrapper).weights if weight.part is Part.TEXT]
+    assert [(one.shape, one.copies) for one in alone.weights] == [(one.shape, one.copies) for one in inside]

@@ -65,6 +65,12 @@ def falcon(config: Config, model: Module) -> None:
     _layers(config, model, _falcon_heads(config), _falcon_norms(config), mlp_width=mlp_width, bias=config.flag("bias"))
 
 
+@family(falcon)
+def refined_web(config: Config, model: Module) -> None:
+    """Falcon-40B's launch file, from before transformers had the family."""
+    falcon(config.with_aliases(num_kv_heads="n_head_kv").with_values(new_decoder_architecture=True), model)
+
+
 def _falcon_heads(config: Config) -> Heads:
     heads = Heads.sharing_width(config)
     if config.flag("new_decoder_architecture"):

@@ -1,6 +1,6 @@
 """GLM-4.1V, GLM-4.5V and GLM-5 with vision."""
 
-from modelsizer.plugin import Config, Module, Role, blocks, family
+from modelsizer.plugin import Config, Family, Module, Role, blocks, family
 from modelsizer_multimodal import glm_tokens
 from modelsizer_multimodal.text import fixed_text_config
 from modelsizer_multimodal.towers import patch_count
@@ -20,19 +20,23 @@ _GLM4_TOWER = {
 }
 
 
-@family(vision_config=_GLM4_TOWER)
-def _glm4v(config: Config, model: Module) -> None:
-    text = fixed_text_config(config, "glm4", either_ties=True).with_defaults(max_position_embeddings=32768)
-    model.include(text.with_values(attention_bias=True, head_dim=None), body=_BODY)
-    _glm4_tower(config, model)
+@family(max_position_embeddings=32768)
+def glm4v_text(config: Config, model: Module) -> None:
+    model.include(config.with_values(model_type="glm4", attention_bias=True, head_dim=None))
 
 
-@family(vision_config=_GLM4_TOWER)
-def _glm4v_moe(config: Config, model: Module) -> None:
-    text = fixed_text_config(config, "glm4_moe", either_ties=True)
-    text = text.with_defaults(vocab_size=151424, max_position_embeddings=65536, attention_bias=True)
-    model.include(text.with_values(use_qk_norm=False), body=_BODY)
-    _glm4_tower(config, model)
+@family(vocab_size=151424, max_position_embeddings=65536, attention_bias=True)
+def glm4v_moe_text(config: Config, model: Module) -> None:
+    model.include(config.with_values(model_type="glm4_moe", use_qk_norm=False))
+
+
+def _glm4_around(text_type: str) -> Family:
+    @family(vision_config=_GLM4_TOWER)
+    def wrapper(config: Config, model: Module) -> None:
+        model.include(fixed_text_config(config, text_type, either_ties=True), body=_BODY)
+        _glm4_tower(config, model)
+
+    return wrapper.with_visual_tokens(glm_tokens.glm4)
 
 
 @family(
@@ -89,6 +93,6 @@ def _around_layers(tower: Module, vision: Config, *, merger_width: int) -> list[
     return layers
 
 
-glm4v = _glm4v.with_visual_tokens(glm_tokens.glm4)
-glm4v_moe = _glm4v_moe.with_visual_tokens(glm_tokens.glm4)
+glm4v = _glm4_around("glm4v_text")
+glm4v_moe = _glm4_around("glm4v_moe_text")
 glm5_next = _glm5_next.with_visual_tokens(glm_tokens.glm5)

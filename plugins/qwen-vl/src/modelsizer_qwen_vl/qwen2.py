@@ -7,9 +7,22 @@ from modelsizer_qwen_vl.tower import merged_width, patch_tower, vision_config
 _TOWER = {"num_hidden_layers": 32, "hidden_size": 3584, "patch_size": 14}
 
 
+@family(
+    vocab_size=152064,
+    hidden_size=8192,
+    intermediate_size=29568,
+    num_hidden_layers=80,
+    num_attention_heads=64,
+    num_key_value_heads=8,
+    max_window_layers=80,
+)
+def qwen2_vl_text(config: Config, model: Module) -> None:
+    model.include(config.with_values(model_type="qwen2", head_dim=None))
+
+
 @family(vision_config={**_TOWER, "embed_dim": 1280, "mlp_ratio": 4})
 def _qwen2_vl(config: Config, model: Module) -> None:
-    _include_text(config, model)
+    qwen2_vl_text(blocks.text_config(config, "qwen2", either_ties=True), model)
     vision = vision_config(config)
     tower, layers = patch_tower(model / "visual", vision, bias=False, width=vision.size("embed_dim"))
     mlp_width = int(tower.width * vision.number("mlp_ratio"))
@@ -22,26 +35,13 @@ def _qwen2_vl(config: Config, model: Module) -> None:
 
 @family(vision_config={**_TOWER, "intermediate_size": 3420, "out_hidden_size": 3584})
 def _qwen2_5_vl(config: Config, model: Module) -> None:
-    _include_text(config, model)
+    qwen2_vl_text(blocks.text_config(config, "qwen2", either_ties=True), model)
     vision = vision_config(config)
     tower, layers = patch_tower(model / "visual", vision, bias=False)
     gated = ("mlp.gate_proj", "mlp.up_proj", "mlp.down_proj")
     for layer in layers:
         _layer(layer, vision.size("intermediate_size"), gated, norm_bias=False)
     _merger(tower / "merger", vision, vision.size("out_hidden_size"), norm_bias=False)
-
-
-def _include_text(config: Config, model: Module) -> None:
-    text = blocks.text_config(config, "qwen2", either_ties=True).with_defaults(
-        vocab_size=152064,
-        hidden_size=8192,
-        intermediate_size=29568,
-        num_hidden_layers=80,
-        num_attention_heads=64,
-        num_key_value_heads=8,
-        max_window_layers=80,
-    )
-    model.include(text.with_values(model_type="qwen2", head_dim=None))
 
 
 def _layer(layer: Module, mlp_width: int, mlp_names: tuple[str, ...], *, norm_bias: bool) -> None:

@@ -16,42 +16,36 @@ _TOWER = {
     "num_position_embeddings": 2304,
     "deepstack_visual_indexes": (8, 16, 24),
 }
-_qwen3_family = family(vision_config=_TOWER, tie_word_embeddings=False)
 
 
-@_qwen3_family
-def _qwen3_vl(config: Config, model: Module) -> None:
-    model.include(_unwindowed(config, "qwen3"), body=_BODY)
-    _tower(config, model, deepstack=True)
+@family(max_position_embeddings=128000)
+def qwen3_vl_text(config: Config, model: Module) -> None:
+    model.include(_unwindowed(config, "qwen3"))
 
 
-@_qwen3_family
-def _qwen3_vl_moe(config: Config, model: Module) -> None:
-    text = _unwindowed(config, "qwen3_moe").with_defaults(
-        intermediate_size=5632,
-        num_attention_heads=16,
-        num_key_value_heads=16,
-        moe_intermediate_size=1408,
-        num_experts=60,
-        num_experts_per_tok=4,
-    )
-    model.include(text, body=_BODY, stored_as=_with_stacked_experts)
-    _tower(config, model, deepstack=True)
+@family(
+    qwen3_vl_text,
+    intermediate_size=5632,
+    num_attention_heads=16,
+    num_key_value_heads=16,
+    moe_intermediate_size=1408,
+    num_experts=60,
+    num_experts_per_tok=4,
+)
+def qwen3_vl_moe_text(config: Config, model: Module) -> None:
+    model.include(_unwindowed(config, "qwen3_moe"), stored_as=_with_stacked_experts)
 
 
-def _around(text_type: str) -> Family:
-    """Qwen3.5 and later: a text model that is a family of its own, and no DeepStack."""
-
-    @_qwen3_family
+def _around(text_type: str, *, deepstack: bool = False) -> Family:
+    @family(vision_config=_TOWER, tie_word_embeddings=False)
     def wrapper(config: Config, model: Module) -> None:
         model.include(blocks.text_config(config, text_type).with_values(model_type=text_type), body=_BODY)
-        _tower(config, model, deepstack=False)
+        _tower(config, model, deepstack=deepstack)
 
     return wrapper.with_visual_tokens(tokens.qwen3)
 
 
-def _unwindowed(config: Config, text_type: str) -> Config:
-    text = blocks.text_config(config, text_type).with_defaults(max_position_embeddings=128000)
+def _unwindowed(text: Config, text_type: str) -> Config:
     return text.with_values(model_type=text_type, use_sliding_window=False, layer_types=None)
 
 
@@ -86,8 +80,8 @@ def _merger(at: Module, vision: Config, *, norm_width: int) -> None:
     blocks.projector(at, merged, merged, vision.size("out_hidden_size"), names=("linear_fc1", "linear_fc2"))
 
 
-qwen3_vl = _qwen3_vl.with_visual_tokens(tokens.qwen3)
-qwen3_vl_moe = _qwen3_vl_moe.with_visual_tokens(tokens.qwen3)
+qwen3_vl = _around("qwen3_vl_text", deepstack=True)
+qwen3_vl_moe = _around("qwen3_vl_moe_text", deepstack=True)
 qwen3_5 = _around("qwen3_5_text")
 qwen3_5_moe = _around("qwen3_5_moe_text")
 qwen4_exp = _around("qwen4_exp_text")
