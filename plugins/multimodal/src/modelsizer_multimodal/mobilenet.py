@@ -60,16 +60,23 @@ class _Attention:
         at.tensor("layer_scale.gamma", outputs)
 
 
-_STAGES: dict[int, list[_Fused | _Bottleneck | _Attention]] = {
-    128: [_Fused()] * 3,
-    256: [_Bottleneck(6, 3, 5), *[_Bottleneck(4, 5), _Bottleneck(4, 3)] * 2],
-    640: [
+_Block = _Fused | _Bottleneck | _Attention
+
+
+def _repeated(times: int, *pattern: _Block) -> tuple[_Block, ...]:
+    return pattern * times
+
+
+_STAGES = {
+    128: _repeated(3, _Fused()),
+    256: (_Bottleneck(6, 3, 5), *_repeated(2, _Bottleneck(4, 5), _Bottleneck(4, 3))),
+    640: (
         _Bottleneck(6, 5, 5),
-        *[_Bottleneck(4, 5)] * 7,
+        *_repeated(7, _Bottleneck(4, 5)),
         _Bottleneck(1),
-        *[_Attention(12, 64, downsamples=True), _Bottleneck(2)] * 14,
-    ],
-    1280: [_Bottleneck(6, 5, 5), *[_Attention(16, 96), _Bottleneck(2)] * 19],
+        *_repeated(14, _Attention(12, 64, downsamples=True), _Bottleneck(2)),
+    ),
+    1280: (_Bottleneck(6, 5, 5), *_repeated(19, _Attention(16, 96), _Bottleneck(2))),
 }
 """The blocks of each stage, by the channels that they give out."""
 
