@@ -35,6 +35,7 @@ QWEN3 = {
     "hidden_size": WIDTH,
     "intermediate_size": FEED_FORWARD,
     "num_hidden_layers": LAYERS,
+    "num_attention_heads": HEADS,
     "num_key_value_heads": KV_HEADS,
     "max_position_embeddings": 40960,
     "dtype": "bfloat16",

@@ -64,7 +64,7 @@ def test_sizing_a_local_config_imports_nothing_heavy(tmp_path, flags):
     script += "from modelsizer.cli import main; main()"
     command = [sys.executable, "-c", script, "size", write_config(tmp_path), *flags]
     loaded = set(subprocess.run(command, capture_output=True, text=True, check=True).stderr.split())
-    heavy = {"torch", "transformers", "numpy", "gguf", "pydantic", "yaml", "jinja2", "huggingface_hub", "httpx2"}
+    heavy = {"torch", "transformers", "numpy", "gguf", "pydantic", "yaml", "minijinja", "huggingface_hub", "httpx2"}
     assert "modelsizer_dense" in loaded
     assert not loaded & {*heavy, "http.client", "modelsizer_moe"}
 

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from jinja2 import Environment, StrictUndefined
-from markupsafe import Markup
+from minijinja import Environment, safe
 
 import modelsizer.report
 from modelsizer.cli.output import print_message, printable
@@ -25,21 +24,22 @@ def write_report(file: str, planner: Planner, answer: Plan | Quants) -> None:
 
 
 def _render(report: Report) -> str:
+    # MiniJinja, because importing Jinja and compiling the page with it takes as long as planning every cell.
     environment = Environment(
-        autoescape=True,
-        finalize=_as_in_the_terminal,
-        undefined=StrictUndefined,
+        auto_escape_callback=lambda name: "html",
+        finalizer=_as_in_the_terminal,
+        undefined_behavior="strict",
         trim_blocks=True,
         lstrip_blocks=True,
-        optimized=False,  # folding constants costs more than it saves in one rendering
     )
-    template = environment.from_string(_asset("page.html"))
-    return template.render(report=report, style=Markup(_asset("page.css")), script=Markup(_asset("page.js")))
+    style, script = safe(_asset("page.css")), safe(_asset("page.js"))
+    page = environment.render_str(_asset("page.html"), report=report, style=style, script=script)
+    return page.replace("&#x2f;", "/")  # a slash needs no escape, and a search of the file should find org/model
 
 
 def _as_in_the_terminal(value: object) -> object:
     """A launch line is pasted into one, so control characters are spelt out here too."""
-    return printable(value) if type(value) is str else value
+    return printable(value) if type(value) is str else NotImplemented
 
 
 def _asset(name: str) -> str:

@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
 
+from modelsizer.frozen import frozen
 from modelsizer.planning.wording import fold_pools, pool_parts
 from modelsizer.units import GIB, format_bytes
 from modelsizer.values.plan import Plan, Pool, RunType
@@ -20,14 +20,16 @@ _COMPONENT_ROLES = {
 _COMPONENTS = {Role(role): name for name, roles in _COMPONENT_ROLES.items() for role in roles.split()}
 
 
-class Segment(NamedTuple):
+@frozen
+class Segment:
     label: str
     figure: str
     percent: float
     """Of the bar's length."""
 
 
-class Bar(NamedTuple):
+@frozen
+class Bar:
     label: str
     figure: str
     segments: tuple[Segment, ...]
@@ -35,7 +37,8 @@ class Bar(NamedTuple):
     is_over: bool = False
 
 
-class Chart(NamedTuple):
+@frozen
+class Chart:
     """A bar for each context, on one scale."""
 
     title: str

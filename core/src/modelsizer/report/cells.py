@@ -68,7 +68,8 @@ def describe_cell(plan: Plan, column_tokens: int | None, *, is_first: bool, said
         pools=tuple(pool_bars(plan)),
         weights=weight_bar(plan),
         command_title=command_title(plan),
-        command=shlex.join(plan.command),
+        # An argument may hold bytes that are no text, which the template engine would drop.
+        command=shlex.join(plan.command).encode(errors="backslashreplace").decode(),
         alternatives_title=alternatives_title(plan),
         alternatives=tuple((f"{way.change}: {way.cost}", shlex.join(way.arguments)) for way in plan.alternatives),
         warnings=tuple(warning for warning in plan.warnings if warning not in said),
