@@ -64,9 +64,21 @@ def test_too_few_cards_lead_to_the_fewest_that_do(tmp_path):
     assert finished.code == 3
     # 131 GiB of weights and 640 of cache are more than one node's 8 x 79.
     assert ways["GPUs needed"] == ["--num-gpus", "16"]
-    assert {"An fp8 cache", "Weights in fp8", "Weights in awq"} <= ways.keys()
+    # Half the cache fits in one node, but no size of weights helps beside the whole of it.
+    assert ways.keys() == {"GPUs needed", "An fp8 cache"}
+    assert ways["An fp8 cache"] == ["--num-gpus", "8", "--", "--kv-cache-dtype", "fp8"]
+    assert "8 would not, even with weights in fp8 or weights in awq" in finished.json["alternatives"][0]["cost"]
     assert [fit(*arguments, *way).code for way in ways.values()] == [0] * len(ways)
     assert fit(*arguments, "-n", 16).json["parallelism"] == {"tensor": 8, "pipeline": 2, "expert": False}
+
+
+def test_an_odd_number_of_cards_is_offered_beside_a_usual_one(tmp_path):
+    # 131 GiB of weights and 40 of cache are more than two cards' 158.
+    arguments = (write_config(tmp_path, LLAMA_70B), "--gpu", "H100", "--sequences", 4, "--context", "32k")
+    ways = {way["change"]: way for way in fit(*arguments).json["alternatives"]}
+    assert "3 GPUs (pipeline parallel 3)" in ways["GPUs needed"]["cost"]
+    assert "4 GPUs (tensor parallel 4)" in ways["A usual number"]["cost"]
+    assert ways["Weights in fp8"]["arguments"] == ["--quant", "fp8", "--num-gpus", "2"]
 
 
 def test_every_way_out_on_one_card_fits(tmp_path):

@@ -1,5 +1,7 @@
 """The names that other people's code may rely on. Adding one here is a promise, and removing one breaks it."""
 
+import inspect
+
 import pytest
 
 import modelsizer

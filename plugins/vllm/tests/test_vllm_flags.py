@@ -13,6 +13,8 @@ from modelsizer_vllm.versions import rules_for
         (["-tp", "2", "--pipeline_parallel_size=4"], Flags(tensor_parallel_size=2, pipeline_parallel_size=4)),
         (["--max-model-len", "32k"], Flags(max_model_len=32000)),
         (["--max-model-len", "8", "--max-model-len=32K"], Flags(max_model_len=32768)),
+        (["--tensor-parallel", "2", "--gpu-memory-util=.5"], Flags(tensor_parallel_size=2, gpu_memory_utilization=0.5)),
+        (["-tp 2 \\\n  --max-model-len 64", "\\"], Flags(tensor_parallel_size=2, max_model_len=64)),
         (["--max-model-len", "-1"], Flags(max_model_len=-1)),
         (["--kv-cache-memory", "1.5g"], Flags(kv_cache_memory_bytes=1_500_000_000)),
         (["-ep", "--enforce-eager", "--no-enforce_eager"], Flags(enable_expert_parallel=True, enforce_eager=False)),
@@ -69,6 +71,8 @@ def test_data_parallelism_plans_one_replica_and_says_so(plan):
         ("v0.10.1.1", (0, 10, 1)),
         ("0.26.1rc1.dev156+g1a2b3c.d20260101", (0, 26, 1)),
         ("vllm==0.11.0+rocm641", (0, 11, 0)),
+        ("INFO 10-21 12:00:01.250 [api_server.py:1839] vLLM API server version 0.11.0", (0, 11, 0)),
+        ("vllm/vllm-openai:v0.19.1-cu130", (0, 19, 1)),
         ("vLLM version 0.8.5.post1", (0, 8, 5)),
     ],
 )

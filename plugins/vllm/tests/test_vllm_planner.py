@@ -10,7 +10,9 @@ from modelsizer.plugin import (
     Role,
     RunType,
     SettingsError,
+    Span,
     Status,
+    TokenCache,
     UsageError,
     VisualTokens,
     Weight,
@@ -152,3 +154,36 @@ def test_another_format_is_unknown(plan, make_model):
     answer = plan(make_model(checkpoint=Checkpoint(format="gguf", tensors=())))
     assert answer.status is Status.UNKNOWN
     assert "gguf" in answer.reason
+
+
+@pytest.mark.parametrize("flags", ["-dp 4", "-dp 4 -ep"])
+def test_replicas_share_the_routed_experts(plan, make_model, flags):
+    gib_of_experts = Weight(name="experts.*.down", shape=(4096, 16384), role=Role.EXPERT_DOWN, layer=0, copies=8)
+    answer = plan(make_model(extra_weights=[gib_of_experts], experts=8), flags, gib=(80,) * 4)
+    assert answer.pools[1].weight_bytes == plan().pools[1].weight_bytes + GIB // 4
+
+
+def test_replicas_are_suggested_where_a_pipeline_is_not_needed(plan, make_model):
+    (hint,) = plan(make_model(kv_heads=2, query_heads=2), gib=(80,) * 8).warnings
+    assert hint.endswith("--tensor-parallel-size 2 --data-parallel-size 4")
+
+
+def test_a_shorter_context_and_fewer_requests_keep_clear_of_the_margin(plan):
+    ways = {way.change: int(way.arguments[1]) for way in plan(gib=(12,), sequences=64).alternatives[:2]}
+    shorter = plan(gib=(12,), sequences=64, context=ways["A shorter context"])
+    fewer = plan(gib=(12,), sequences=ways["Fewer requests"])
+    assert [(answer.status, answer.marginal) for answer in (shorter, fewer)] == [(Status.FITS, False)] * 2
+
+
+def test_windows_are_said_to_hold_more_requests_than_are_logged(plan, make_model):
+    window = {"heads": 8, "key_dim": 128, "value_dim": 128, "span": Span(tokens=1024)}
+    model = make_model(caches=[TokenCache(layer=layer, **window) for layer in range(16)])
+    # 64 windows are 4 GiB; with a whole context of 8,192 tokens charged to each, 32.
+    answer = plan(model, gib=(24,), sequences=64, flags="--max-num-batched-tokens 8192")
+    assert answer.status is Status.DOES_NOT_FIT
+    assert any("may really run at once" in warning for warning in answer.warnings)
+
+
+def test_a_recommendation_says_why_it_launches_with_less_than_the_longest_context(plan):
+    answer = plan(gib=(12,), context=None, any_quant=True)
+    assert f"launched with {answer.context_tokens:,} tokens" in answer.quant_reason

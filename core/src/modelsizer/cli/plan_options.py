@@ -50,6 +50,6 @@ def model_and_flags(words: Sequence[str] | None) -> tuple[str | None, tuple[str,
     if flags and not flags[0].startswith("-"):
         raise UsageError(
             f"{flags[0]!r} is a second MODEL or a stray word. Quote a name with spaces, and put -- before the "
-            "engine's flags."
+            "engine's flags, without its command or its model."
         )
     return model, flags

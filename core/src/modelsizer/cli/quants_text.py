@@ -30,10 +30,11 @@ def _row(row: QuantRow, is_recommended: bool) -> tuple[Cell, ...]:
     size = "?" if row.weight_bytes is None else f"{row.weight_bytes / GIB:,.2f}"
     if row.status is not Status.FITS or row.run_type is None:
         return name, size, styled(VERDICTS[row.status].lower(), STATUS_COLOURS[row.status])
+    runs = RUN_TYPES[row.run_type] + ", marginal" * row.marginal
     return (
         name,
         size,
-        styled(RUN_TYPES[row.run_type], "green" if row.run_type is RunType.GPU else "yellow"),
+        styled(runs, "green" if row.run_type is RunType.GPU and not row.marginal else "yellow"),
         "" if row.gpu_percent is None else f"{int(row.gpu_percent)}%",
         "" if row.gpu_layers is None else str(row.gpu_layers),
         f"{row.max_context_tokens:,}" if row.max_context_tokens else "",

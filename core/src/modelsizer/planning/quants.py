@@ -19,6 +19,7 @@ class QuantRow:
     quant: str | None
     status: Status
     reason: str
+    marginal: bool
     weight_bytes: int | None
     is_predicted: bool
     total_bytes: int | None
@@ -86,6 +87,7 @@ def _row(plan: Plan) -> QuantRow:
         quant=plan.quant,
         status=plan.status,
         reason=plan.reason,
+        marginal=plan.marginal,
         weight_bytes=plan.weight_bytes,
         is_predicted=plan.is_predicted,
         total_bytes=sum(pool.used_bytes for pool in plan.pools) or None,

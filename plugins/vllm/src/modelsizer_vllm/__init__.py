@@ -21,6 +21,7 @@ from modelsizer_vllm.checkpoints import Quantize, own_quant, quant_choices
 from modelsizer_vllm.flags import Unmodelled, parse_flags
 from modelsizer_vllm.planner import Planner
 from modelsizer_vllm.startup import MARGINAL_BYTES
+from modelsizer_vllm.wording import about_choice
 
 _BACKENDS = (Backend.CUDA, Backend.ROCM, Backend.SYCL)
 _TOO_OLD = ("Kepler", "Maxwell", "Pascal")
@@ -76,6 +77,6 @@ def _recommended(planner: Planner, others: Sequence[Unmodelled]) -> Plan:
         if other.start().spare_bytes(other.sequences) >= spare_bytes
     )
     chosen = next(fitting, planners[-1])
-    plan = describe(chosen, chosen.start(), others)
-    reason = "The model's own format fits." if chosen is planners[0] else "It is the most precise format that fits."
-    return attrs.evolve(plan, quant_choices=choices, quant_reason=" ".join(filter(None, (reason, plan.quant_reason))))
+    start = chosen.start()
+    reason = about_choice(chosen, start, is_own_format=chosen is planners[0])
+    return attrs.evolve(describe(chosen, start, others), quant_choices=choices, quant_reason=reason)

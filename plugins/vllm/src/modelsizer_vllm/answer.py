@@ -34,9 +34,7 @@ def describe(planner: Planner, start: StartUp, others: Sequence[Unmodelled]) -> 
         weight_bytes=deployment.served.checkpoint.bytes,
         is_predicted=not deployment.served.checkpoint.files,
         context_tokens=start.context_tokens,
-        max_context_tokens=None
-        if start.budget.lacks_free_memory
-        else longest_context(start.placement, planner.sequences),
+        max_context_tokens=_max_context(planner, start),
         gpu_percent=100 * (1 - offloaded_bytes / max(1, layer_bytes)),
         gpu_layers=None if offloaded_bytes else deployment.layers,
         details=tuple(wording.details(planner, start)),
@@ -59,6 +57,13 @@ def _verdict(planner: Planner, start: StartUp, pools: Sequence[Pool]) -> tuple[S
     if any(pool.name == "host" and (pool.spare_bytes or 0) < 0 for pool in pools):
         return Status.DOES_NOT_FIT, "The weights that --cpu-offload-gb moves off the cards do not fit in RAM."
     return Status.FITS, wording.reason(planner, start)
+
+
+def _max_context(planner: Planner, start: StartUp) -> int | None:
+    if start.budget.lacks_free_memory:
+        return None
+    longest = longest_context(start.placement, planner.sequences)
+    return max(longest or 0, start.context_tokens) if start.fits(planner.sequences) else longest
 
 
 def _pools(planner: Planner, start: StartUp) -> Iterator[Pool]:
@@ -106,7 +111,7 @@ def _serving(start: StartUp) -> Serving | None:
 def _by_context(start: StartUp) -> Iterator[Concurrency]:
     """The planned context among the nearest powers of two, up to the model's limit."""
     planned = start.context_tokens
-    limit = max(planned, start.deployment.geometry.max_context or planned)
+    limit = max(planned, start.deployment.usable_tokens or planned)
     powers = (1 << power for power in range(limit.bit_length()) if 1 << power >= SHORTEST_TABULATED_TOKENS)
     lengths = sorted({*powers, planned})
     last = min(len(lengths), max(lengths.index(planned) + 3, TABLE_COLUMNS))

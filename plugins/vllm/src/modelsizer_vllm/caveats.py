@@ -57,7 +57,10 @@ def _feature(flag: Unmodelled) -> str | None:
 def _about_flags(planner: Planner, others: Sequence[Unmodelled]) -> Iterator[str]:
     options: dict[str | None, list[str]] = {}
     for flag in others:
-        options.setdefault(_feature(flag), []).append(flag.words[0].partition("=")[0])
+        if flag.name == "model":
+            yield "MODEL names the model, so --model is left out."
+        else:
+            options.setdefault(_feature(flag), []).append(flag.words[0].partition("=")[0])
     for feature, names in options.items():
         if feature:
             yield f"{feature} ({', '.join(names)}) is not modelled, so the server may need more memory than shown."
@@ -65,8 +68,8 @@ def _about_flags(planner: Planner, others: Sequence[Unmodelled]) -> Iterator[str
             yield f"Not modelled, and passed on as given: {', '.join(names)}."
     if (replicas := planner.flags.data_parallel_size or 1) > 1:
         yield (
-            f"Data parallelism (--data-parallel-size) is not modelled. The figures are those of one of {replicas} "
-            "replicas, each with all the weights."
+            f"Data parallelism (--data-parallel-size) is not modelled, but for the weights. The figures are those of "
+            f"one of {replicas} replicas, which share any routed experts and copy the rest."
         )
     if planner.workload.context_tokens not in (None, planner.pinned_tokens):
         yield f"--max-model-len sets the context, so the {planner.workload.context_tokens:,} asked for is not used."
@@ -93,10 +96,12 @@ def _unconfirmed(start: StartUp) -> Iterator[str]:
 def _about_the_model(planner: Planner, start: StartUp) -> Iterator[str]:
     deployment, served = start.deployment, start.deployment.served
     limit = deployment.geometry.max_context
-    if limit and start.context_tokens > limit:
+    if limit and start.context_tokens > limit and not start.broken_limit:
+        yield f"The context is beyond the model's limit of {limit:,}, so it rests on RoPE scaling."
+    if start.requests_at(start.context_tokens) < planner.sequences <= start.requests_sharing_a_batch:
         yield (
-            f"The context is beyond the model's limit of {limit:,}. vLLM refuses that unless RoPE scaling is added "
-            "with --hf-overrides, or VLLM_ALLOW_LONG_MAX_MODEL_LEN=1 is set."
+            "The verdict follows vLLM's log, which adds a whole batch to each request's windows. Requests share "
+            f"that batch, so about {start.requests_sharing_a_batch:,} may really run at once."
         )
     if deployment.layouts.splits_scales(start.placement.layout):
         yield "This tensor parallel size cuts through blocks of quantized weights, which most kernels refuse."
@@ -109,10 +114,14 @@ def _about_the_model(planner: Planner, start: StartUp) -> Iterator[str]:
 
 def _about_the_cards(planner: Planner, start: StartUp) -> Iterator[str]:
     cards, layout = start.placement.devices, start.placement.layout
-    is_mixed = len({card.total_bytes for card in planner.hardware.devices}) > 1
     if idle := planner.cards - layout.ranks:
-        order = " List the largest first in CUDA_VISIBLE_DEVICES." * is_mixed
+        order = " List the largest first in CUDA_VISIBLE_DEVICES." * planner.has_mixed_cards
         yield f"This layout leaves {counted(idle, 'GPU')} idle.{order}"
+    if tensor := _enough_without_a_pipeline(planner, start):
+        yield (
+            f"It also fits on {counted(tensor, 'GPU')} with no pipeline. For replicas instead of stages, add "
+            f"-- --tensor-parallel-size {tensor} --data-parallel-size {planner.cards // tensor}"
+        )
     if len({card.total_bytes for card in cards}) > 1:
         yield "The cards differ. vLLM gives each an equal share, so the smallest sets the cache for all."
     if layout.ranks > CARDS_PER_NODE:
@@ -126,3 +135,21 @@ def _about_the_cards(planner: Planner, start: StartUp) -> Iterator[str]:
         if unused_bytes < start.budget.reserve_bytes(rank.device):
             yield f"--gpu-memory-utilization overrules the reserve, and leaves {format_bytes(unused_bytes)} free."
             break
+
+
+def _enough_without_a_pipeline(planner: Planner, start: StartUp) -> int | None:
+    """The largest tensor parallel size that two or more replicas could have, where the planner chose a pipeline."""
+    flags = planner.flags
+    if (
+        start.placement.layout.pipeline == 1
+        or flags.pipeline_parallel_size
+        or flags.data_parallel_size
+        or planner.has_mixed_cards
+    ):
+        return None
+    for placement in planner.placements(planner.hardware.devices, planner.cards):
+        layout, other = placement.layout, StartUp(placement, start.context_tokens)
+        is_replica = layout.pipeline == 1 and layout.ranks < planner.cards and planner.cards % layout.ranks == 0
+        if is_replica and other.fits(planner.sequences) and not other.is_marginal(planner.sequences):
+            return layout.tensor
+    return None

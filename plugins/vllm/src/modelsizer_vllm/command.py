@@ -11,7 +11,7 @@ from modelsizer_vllm.startup import StartUp
 
 
 def launch_line(start: StartUp, others: Sequence[Unmodelled]) -> tuple[str, ...]:
-    carried = [word for flag in others for word in flag.words]
+    carried = [word for flag in others if flag.name != "model" for word in flag.words]
     named = {flag.name for flag in others}
     if start.placement.layout.ranks > CARDS_PER_NODE and not named & {"distributed_executor_backend", "nnodes"}:
         carried += ["--distributed-executor-backend", "ray"]
@@ -22,8 +22,11 @@ def settled_flags(start: StartUp) -> Flags:
     """The user's flags, with each choice of the planner's that is not vLLM's default."""
     flags, layout = start.deployment.flags, start.placement.layout
     is_lowered = start.budget.utilization != start.budget.default_utilization and not flags.kv_cache_memory_bytes
+    outgrows_batch = (flags.max_num_seqs or 0) > start.deployment.default_batch[0]  # which vLLM refuses
+    batch_tokens = start.deployment.batch(start.context_tokens)[0] if outgrows_batch else flags.max_num_batched_tokens
     return attrs.evolve(
         flags,
+        max_num_batched_tokens=batch_tokens,
         tensor_parallel_size=layout.tensor if layout.tensor > 1 else flags.tensor_parallel_size,
         pipeline_parallel_size=layout.pipeline if layout.pipeline > 1 else flags.pipeline_parallel_size,
         enable_expert_parallel=layout.expert or flags.enable_expert_parallel,

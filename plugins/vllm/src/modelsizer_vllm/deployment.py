@@ -20,6 +20,7 @@ from modelsizer.plugin import (
 from modelsizer_vllm.checkpoints import Served
 from modelsizer_vllm.flags import Flags
 from modelsizer_vllm.layouts import Layouts
+from modelsizer_vllm.limits import Limit, context_limit
 from modelsizer_vllm.loaded import Loaded
 from modelsizer_vllm.versions import Rules
 
@@ -69,6 +70,15 @@ class Deployment:
         return self.geometry.layers or 1 + max(filter(None, numbered), default=0)
 
     @cached_property
+    def limit(self) -> Limit | None:
+        return context_limit(self.model, self.rules, self.flags)
+
+    @cached_property
+    def usable_tokens(self) -> int | None:
+        """The longest context that the model was made for and vLLM accepts."""
+        return min(filter(None, (self.geometry.max_context, self.limit.tokens if self.limit else None)), default=None)
+
+    @cached_property
     def layouts(self) -> Layouts:
         return Layouts(self.model, self.served, self.loaded, self.layers)
 
@@ -109,7 +119,8 @@ class Deployment:
 
     def batch(self, context_tokens: int) -> tuple[int, int]:
         """The most tokens and sequences in one step."""
-        tokens, sequences = self._default_batch
+        tokens, sequences = self.default_batch
+        tokens = max(tokens, self.flags.max_num_seqs or 0)
         if self.flags.enable_chunked_prefill is False or not self.model.caches:
             tokens = max(tokens, context_tokens)
         sequences = self.flags.max_num_seqs or sequences
@@ -117,7 +128,7 @@ class Deployment:
         return tokens, min(sequences, tokens)
 
     @cached_property
-    def _default_batch(self) -> tuple[int, int]:
+    def default_batch(self) -> tuple[int, int]:
         total_bytes, name = self.first_card.total_bytes or 0, self.first_card.name.lower()
         if total_bytes < 70 * GIB or "a100" in name or "gb10" in name:
             return 2048, 256

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -22,6 +23,7 @@ _SPELLINGS = {
     "-ep": "enable_expert_parallel",
     "-q": "quantization",
     "-sc": "speculative_config",
+    "-cc": "compilation_config",
     "--kv-cache-memory": "kv_cache_memory_bytes",
     "--device-memory-utilization": "gpu_memory_utilization",
 }
@@ -113,14 +115,20 @@ class Flags:
     enable_extensible_kv_cache: bool | None = None
     disable_hybrid_kv_cache_manager: bool | None = None
     async_scheduling: bool | None = None
+    changes_config: bool = False
+    """No flag itself: one that is not modelled may give the model another config."""
 
     def words(self) -> Iterator[str]:
-        for name, value in attrs.asdict(self).items():
+        for name in _FIELDS:
+            value = getattr(self, name)
             option = name.replace("_", "-")
             if isinstance(value, bool):
                 yield f"--{option}" if value else f"--no-{option}"
             elif value is not None:
                 yield from (f"--{option}", json.dumps(value) if isinstance(value, dict) else str(value))
+
+
+_FIELDS = {name: field for name, field in attrs.fields_dict(Flags).items() if name != "changes_config"}
 
 
 @attrs.frozen
@@ -133,19 +141,19 @@ class Unmodelled:
 
 def parse_flags(words: Sequence[str]) -> tuple[Flags, tuple[Unmodelled, ...]]:
     """The last of a repeated flag wins."""
-    fields = attrs.fields_dict(Flags)
     values: dict[str, Any] = {}
     others = []
     for typed in _options(words):
         option, has_value, attached = typed[0].partition("=")
         given = (attached, *typed[1:]) if has_value else typed[1:]
-        name, _, key = _name(option).partition(".")
+        spelling, _, key = option.partition(".")
+        name = _name(spelling)
         switch = name.removeprefix("no_")
-        if switch in fields and not fields[switch].metadata:
+        if switch in _FIELDS and not _FIELDS[switch].metadata:
             if given:
                 raise UsageError(f"{option} takes no value, but {given[0]!r} follows it.")
             values[switch] = name == switch
-        elif name not in fields:
+        elif name not in _FIELDS:
             others.append(Unmodelled(name, typed))
         elif key and name == "limit_mm_per_prompt":
             if key.partition(".")[2] in ("", "count"):
@@ -154,15 +162,16 @@ def parse_flags(words: Sequence[str]) -> tuple[Flags, tuple[Unmodelled, ...]]:
             else:
                 others.append(Unmodelled(name, typed))
         else:
-            values[name] = _value(option, given, fields[name].metadata["read"])
-    return Flags(**values), tuple(others)
+            values[name] = _value(option, given, _FIELDS[name].metadata["read"])
+    changes_config = any(flag.name in ("hf_overrides", "rope_scaling", "config") for flag in others)
+    return Flags(**values, changes_config=changes_config), tuple(others)
 
 
 def _options(words: Sequence[str]) -> list[tuple[str, ...]]:
     """Each option with the words that follow it."""
     options: list[tuple[str, ...]] = []
-    for word in words:
-        if word == "--":
+    for word in _unquoted(words):
+        if word.strip() in ("--", "\\"):  # a backslash is what is left of a line break
             continue
         if re.match(r"--?[A-Za-z]", word):
             options.append((word,))
@@ -173,8 +182,20 @@ def _options(words: Sequence[str]) -> list[tuple[str, ...]]:
     return options
 
 
+def _unquoted(words: Sequence[str]) -> Iterator[str]:
+    """Flags that were pasted within one pair of quotes arrive as one word."""
+    for word in words:
+        try:
+            yield from shlex.split(word.replace("\\\n", " ")) if re.match(r"\s*--?[A-Za-z][\w.-]*\s", word) else [word]
+        except ValueError:
+            raise UsageError(f"{word[:40]!r} has a quote that is not closed.") from None
+
+
 def _name(option: str) -> str:
-    return _SPELLINGS.get(option.replace("_", "-"), option.lstrip("-").replace("-", "_"))
+    """Like vLLM's parser, this takes the start of a long flag for the whole."""
+    name = _SPELLINGS.get(option.replace("_", "-"), option.lstrip("-").replace("-", "_"))
+    longer = [field for field in _FIELDS if field.startswith(name)]
+    return longer[0] if option.startswith("--") and len(longer) == 1 else name
 
 
 def _value(option: str, given: Sequence[str], read: Callable[[str], Any]) -> Any:

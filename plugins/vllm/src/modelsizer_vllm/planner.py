@@ -1,11 +1,11 @@
 """Chooses what the user left open: the layout, the context and the flags that follow from the workload."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
 
 import attrs
 
-from modelsizer.plugin import Device, Hardware, Model, Part, UnknownError, UsageError, Workload
+from modelsizer.plugin import Device, Hardware, Model, Part, SettingsError, UnknownError, UsageError, Workload
 from modelsizer_vllm.checkpoints import Quantize, Served, choose_checkpoint
 from modelsizer_vllm.deployment import Deployment
 from modelsizer_vllm.flags import AUTO_LENGTH, Flags
@@ -38,6 +38,10 @@ class Planner:
         return len(self.hardware.devices) // (self.flags.data_parallel_size or 1)
 
     @property
+    def has_mixed_cards(self) -> bool:
+        return len({card.total_bytes for card in self.hardware.devices}) > 1
+
+    @property
     def media_tokens(self) -> int:
         media = self.workload.media
         return media.context_tokens * self.workload.media_count if media else 0
@@ -53,20 +57,23 @@ class Planner:
         return _deploy(attrs.evolve(self, workload=attrs.evolve(self.workload, context_tokens=None)))
 
     def start(self) -> StartUp:
+        return self._lengthened(self.best_of(self.placements(self.hardware.devices, self.cards)))
+
+    def best_of(self, placements: Iterable[Placement]) -> StartUp:
         """The first layout that fits with room to spare; failing that, the one that comes closest."""
         tokens = self.pinned_tokens or self.placed_tokens
         tried = []
-        for placement in self.placements(self.hardware.devices, self.cards):
+        for placement in placements:
             tried.append(StartUp(placement, tokens))
             if tried[-1].spare_bytes(self.sequences) >= MARGINAL_BYTES:
-                return self._lengthened(tried[-1])
+                return tried[-1]
         fitting = (start for start in tried if start.fits(self.sequences))
-        return self._lengthened(next(fitting, None) or max(tried, key=self._closeness))
+        return next(fitting, None) or max(tried, key=self._closeness)
 
     @property
     def placed_tokens(self) -> int:
         wanted = max(PLACED_TOKENS, self.media_tokens + TEXT_BESIDE_MEDIA_TOKENS)
-        return min(wanted, self.model.geometry.max_context or wanted)
+        return min(wanted, self.deployment.usable_tokens or wanted)
 
     def placements(self, devices: tuple[Device, ...], cards: int) -> Iterator[Placement]:
         """Where some of the cards stay idle, the largest are used."""
@@ -81,14 +88,17 @@ class Planner:
 
     def _lengthened(self, start: StartUp) -> StartUp:
         """With no context given, the longest that is not marginal. Told `auto`, vLLM itself leaves nothing to spare."""
-        limit = self.model.geometry.max_context
+        limit = self.deployment.usable_tokens
         if self.pinned_tokens or limit is None or start.budget.lacks_free_memory:
             return start
         if self.flags.max_model_len == AUTO_LENGTH:
             return StartUp(start.placement, longest_context(start.placement, self.sequences) or start.context_tokens)
-        tokens = longest_context(start.placement, self.sequences, MARGINAL_BYTES) or 0
-        rounded = tokens if tokens == limit else tokens - tokens % CHOSEN_TOKENS_MULTIPLE
-        return StartUp(start.placement, max(rounded, start.context_tokens))
+        return StartUp(start.placement, max(self.round_context(start, MARGINAL_BYTES), start.context_tokens))
+
+    def round_context(self, start: StartUp, spare_bytes: int) -> int:
+        """The longest round one that leaves this much to spare under the same layout, or 0."""
+        tokens = longest_context(start.placement, self.sequences, spare_bytes) or 0
+        return tokens if tokens == self.deployment.usable_tokens else tokens - tokens % CHOSEN_TOKENS_MULTIPLE
 
     def implied_flags(self) -> Flags:
         flags, workload = self.flags, self.workload
@@ -98,6 +108,11 @@ class Planner:
                 "Leave one of them out."
             )
         flags = attrs.evolve(flags, max_num_seqs=flags.max_num_seqs or workload.sequences)
+        if flags.max_num_batched_tokens and flags.max_num_batched_tokens < (flags.max_num_seqs or 0):
+            raise SettingsError(
+                f"vLLM refuses a --max-num-batched-tokens of {flags.max_num_batched_tokens}, as it is less than the "
+                f"{flags.max_num_seqs} sequences. Raise it, or ask for fewer."
+            )
         weights = self.model.architecture.weights if self.model.architecture else ()
         is_open = flags.limit_mm_per_prompt is None and not flags.language_model_only
         if workload.text_only and is_open and any(weight.part is Part.VISION for weight in weights):

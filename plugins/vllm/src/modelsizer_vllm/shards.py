@@ -6,8 +6,9 @@ from enum import Enum, auto
 
 import attrs
 
-from modelsizer.plugin import Backend, Config, Parallelism, Part, Role, Split, TokenCache, Weight
+from modelsizer.plugin import Backend, Parallelism, Part, Role, Split, TokenCache, Weight
 from modelsizer_vllm.deployment import Deployment
+from modelsizer_vllm.limits import rope_settings, stretched_positions
 from modelsizer_vllm.loaded import TABLES, is_quantized, padded_rows, round_up
 
 ROCM_PADDING = 0.03  # ROCm pads the rows of quantized weights; this share is fitted to posted logs
@@ -39,6 +40,8 @@ class Shards:
 
     def __init__(self, deployment: Deployment, layout: Parallelism) -> None:
         self._deployment, self._layout = deployment, layout
+        # Replicas copy everything but the routed experts, which are spread over all their ranks.
+        self._expert_ranks = layout.tensor * (deployment.flags.data_parallel_size or 1)
         self._held: Counter[int | Outer] = Counter()
         self._read: Counter[int | Outer] = Counter()
         self._kv_heads = {
@@ -79,7 +82,7 @@ class Shards:
         return round(size_bytes * self._share(weight) * self._expert_padding(weight, size_bytes))
 
     def _share(self, weight: Weight) -> float:
-        ranks = self._layout.tensor
+        ranks = self._expert_ranks if weight.role.is_routed_expert else self._layout.tensor
         if weight.role.is_routed_expert and self._layout.expert:
             experts = self._deployment.geometry.experts or weight.copies
             return round_up(experts, ranks) / (experts * ranks)
@@ -103,19 +106,13 @@ class Shards:
         if not (is_mxfp4 and weight.role.is_routed_expert and len(weight.shape) == 2):
             return 1
         inner, hidden = reversed(weight.shape) if weight.role is Role.EXPERT_DOWN else weight.shape
-        slices = (1 if self._layout.expert else self._layout.tensor) * (2 if weight.role is Role.EXPERT_GATE_UP else 1)
+        slices = (1 if self._layout.expert else self._expert_ranks) * (2 if weight.role is Role.EXPERT_GATE_UP else 1)
         inner_multiple, hidden_multiple = _MXFP4_MULTIPLES.get(self._deployment.first_card.backend, (1, 1))
         return round_up(inner, inner_multiple * slices) * round_up(hidden, hidden_multiple) / (inner * hidden)
 
 
 def _rope_table_bytes(deployment: Deployment) -> int:
     """Cosines and sines for every position of the model's limit, whatever the context."""
-    config = deployment.model.config or Config({})
-    text = config.child("text_config") if "text_config" in config else config
-    rope = text.child("rope_scaling" if "rope_scaling" in text else "rope_parameters")
-    positions = float(deployment.geometry.max_context or 0)
-    if "mrope_section" in rope:
-        positions *= 4  # room for the positions of video
-    elif rope.get("rope_type", rope.get("type")) in ("linear", "dynamic"):
-        positions *= min(max(rope.number("factor", 1), 1), 1024)
-    return int(positions) * (deployment.geometry.rope_dim or 0) * deployment.float_bytes
+    is_multimodal = "mrope_section" in rope_settings(deployment.model)  # then there is room for the positions of video
+    positions = stretched_positions(deployment.model) * (4 if is_multimodal else 1)
+    return positions * (deployment.geometry.rope_dim or 0) * deployment.float_bytes

@@ -7,6 +7,7 @@ import attrs
 
 from modelsizer_vllm.budget import MemoryBudget, Rank
 from modelsizer_vllm.deployment import GIB, Deployment
+from modelsizer_vllm.limits import Limit
 from modelsizer_vllm.placement import Placement
 
 MARGINAL_BYTES = GIB  # start-ups with equal flags differ by this much
@@ -64,6 +65,14 @@ class StartUp:
         blocks = self.blocks_for(context_tokens)
         return max(0, self.blocks - self.deployment.rules.holds_back_a_block) // blocks if blocks else 0
 
+    @property
+    def requests_sharing_a_batch(self) -> int:
+        """How many the cache holds if one is being read in, and the windows of the rest hold no batch."""
+        if not self.requests_at(self.context_tokens):
+            return 0
+        decoding_blocks = self.placement.slicing.paging.blocks_per_request(self.context_tokens, 1)
+        return 1 + (self.blocks - self.needed_blocks(1)) // decoding_blocks
+
     def needed_blocks(self, sequences: int) -> int:
         if not self.blocks_per_request:
             return 0
@@ -88,10 +97,17 @@ class StartUp:
             return lacking if lacking < 0 else min(rank.cache_bytes - fixed_bytes for rank in self.ranks)
         return min(rank.cache_bytes - needed for rank, needed in needs)
 
+    @property
+    def broken_limit(self) -> Limit | None:
+        limit = self.deployment.limit
+        return limit if limit and self.context_tokens > limit.tokens else None
+
     def fits(self, sequences: int) -> bool:
-        return self.spare_bytes(sequences) >= 0 and not self.budget.lacks_free_memory
+        return self.spare_bytes(sequences) >= 0 and not self.budget.lacks_free_memory and not self.broken_limit
 
     def is_marginal(self, sequences: int) -> bool:
+        if self.broken_limit:
+            return False
         if self.budget.lacks_free_memory:
             return not self.budget.asks_for_more_than_is_free
         spare_bytes = self.spare_bytes(sequences)
@@ -104,5 +120,5 @@ def longest_context(placement: Placement, sequences: int, spare_bytes: int = 0) 
     def overflows(tokens: int) -> bool:
         return StartUp(placement, tokens).spare_bytes(sequences) < spare_bytes
 
-    lengths = range(1, (placement.deployment.geometry.max_context or UNLIMITED_TOKENS) + 1)
+    lengths = range(1, (placement.deployment.usable_tokens or UNLIMITED_TOKENS) + 1)
     return (bisect_left(lengths, True, key=overflows) or None) if overflows(lengths[-1]) else lengths[-1]

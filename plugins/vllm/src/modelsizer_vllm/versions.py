@@ -10,7 +10,7 @@ from modelsizer.plugin import UnknownError, UsageError
 Version = tuple[int, int, int]
 OLDEST, NEWEST = (0, 10, 0), (0, 35, 0)
 FIRST_WITH_V1_ENGINE = (0, 8, 0)
-_PRINTED = re.compile(r"(?:vllm[\s=/:-]*)?(?:version\s*)?v?(\d{1,3})\.(\d{1,3})(?:\.(\d{1,3}))?(?!\d)[\w.+-]*")
+_PRINTED = re.compile(r"(?<![\d.])(\d)\.(\d{1,3})(?:\.(\d{1,3}))?(?!\d)")
 
 
 @attrs.frozen(kw_only=True)
@@ -41,6 +41,8 @@ class Rules:
     needs_a_block_for_each_sequence: bool = False
     """With recurrent layers and CUDA graphs, it refuses a --max-num-seqs above its number of blocks."""
     loads_bitsandbytes: bool = True
+    stretches_yarn: bool = True
+    """The limit of a model with YaRN is its original length times the factor, and not its stated one."""
 
 
 _CHANGES: dict[Version, dict[str, Any]] = {
@@ -54,14 +56,14 @@ _CHANGES: dict[Version, dict[str, Any]] = {
     (0, 26, 0): {"schedules_ahead": True},
     (0, 28, 0): {"largest_cards_batch_tokens": 16384, "caches_hybrid_prefixes": True},
     (0, 29, 0): {"holds_back_a_block": True},
-    (0, 30, 0): {"loads_bitsandbytes": False},
+    (0, 30, 0): {"loads_bitsandbytes": False, "stretches_yarn": False},
     (0, 33, 0): {"checkpoints_delta_nets": True},
     (0, 34, 0): {"resizes_after_warm_up": True, "block_tokens": 64},
 }
 
 
 def rules_for(printed: str | None) -> Rules:
-    """Takes `0.11.2`, `v0.26.1rc1.dev156+g1a2b3c`, `0.19` and the like."""
+    """Takes `0.11.2`, `v0.26.1rc1.dev156+g1a2b3c`, `0.19`, or a line of a log or an image's tag that holds one."""
     version = _parse(printed)
     if version < FIRST_WITH_V1_ENGINE:
         raise UnknownError(
@@ -80,7 +82,7 @@ def _parse(printed: str | None) -> Version:
     text = (printed or "latest").strip().lower()
     if text in ("latest", "nightly"):
         return NEWEST
-    match = _PRINTED.fullmatch(text)
+    match = _PRINTED.search(text)
     if not match:
         raise UsageError(f"{printed!r} is not a vLLM version. Give what `vllm --version` prints, such as 0.19.1.")
     return int(match[1]), int(match[2]), int(match[3] or 0)

@@ -1,6 +1,7 @@
 """What would make a server fit. Each way is planned in full before it is offered."""
 
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import attrs
@@ -11,14 +12,17 @@ from modelsizer_vllm.flags import Flags
 from modelsizer_vllm.layouts import CARDS_PER_NODE
 from modelsizer_vllm.paging import FP8_DTYPES, cache_dtype
 from modelsizer_vllm.placement import total_bytes
-from modelsizer_vllm.planner import CHOSEN_TOKENS_MULTIPLE, Planner
-from modelsizer_vllm.startup import StartUp, longest_context
+from modelsizer_vllm.planner import Planner
+from modelsizer_vllm.startup import MARGINAL_BYTES, StartUp
 from modelsizer_vllm.wording import layout_text
 
 MAX_NODES = 32
 FEW_SEQUENCES = 16
 HIGH_UTILIZATION = 0.95
-_CARD_COUNTS = (*range(1, CARDS_PER_NODE), *range(CARDS_PER_NODE, CARDS_PER_NODE * MAX_NODES + 1, CARDS_PER_NODE))
+# What machines are built and rented with, and what tensor parallelism alone can fill.
+_USUAL_COUNTS = (1, 2, 4, *range(CARDS_PER_NODE, CARDS_PER_NODE * MAX_NODES + 1, CARDS_PER_NODE))
+_ALL_COUNTS = sorted({*range(1, CARDS_PER_NODE), *_USUAL_COUNTS})
+_MARGINALLY = ", but marginally"
 _QUANT_PRICES = {"fp8": "little loss of quality", "awq": "needs a 4-bit checkpoint, with some loss of quality"}
 
 
@@ -31,26 +35,59 @@ class Change:
 
 
 def ways_out(planner: Planner, start: StartUp) -> tuple[Alternative, ...]:
+    if start.broken_limit:  # no memory helps
+        return tuple(_shorter_context(planner, start))
     asked = attrs.evolve(planner, workload=attrs.evolve(planner.workload, context_tokens=start.context_tokens))
     ways = [_on_these_cards(asked, change) for change in _settings(asked, start)]
+    usual = None if start.budget.lacks_free_memory else _fewest_cards(asked, _USUAL_COUNTS)
+    formats = {change.title: _if_it_saves_cards(asked, change, usual) for change in _smaller_formats(asked, start)}
     if not start.budget.lacks_free_memory:
-        more_cards = _on_the_fewest_cards(asked, Change(title="GPUs needed", price="the fewest that do"))
-        ways = [*_less_work(planner, start), *ways, more_cards]
-    for change in _smaller_formats(asked, start):
-        ways.append(_on_these_cards(asked, change) or _on_the_fewest_cards(asked, change))
-    return tuple(filter(None, ways))
+        ways = [*_shorter_context(planner, start), *_fewer_requests(planner, start), *ways]
+        ways += _more_cards(asked, usual, in_vain=[title for title, way in formats.items() if way is None])
+    return tuple(filter(None, (*ways, *formats.values())))
 
 
-def _less_work(planner: Planner, start: StartUp) -> Iterator[Alternative]:
-    longest = longest_context(start.placement, planner.sequences) or 0
-    tokens = longest - longest % CHOSEN_TOKENS_MULTIPLE
-    if planner.media_tokens < tokens < start.context_tokens:
-        option = ("--", "--max-model-len") if planner.flags.max_model_len else ("--context",)
-        yield Alternative(change="A shorter context", cost=f"{tokens:,} tokens", arguments=(*option, str(tokens)))
-    sequences = start.requests_at(start.context_tokens)
-    if 0 < sequences < planner.sequences:
-        cost = f"{sequences:,} at once, and the rest wait"
-        yield Alternative(change="Fewer requests", cost=cost, arguments=("--sequences", str(sequences)))
+def _shorter_context(planner: Planner, start: StartUp) -> Iterator[Alternative]:
+    option = ("--", "--max-model-len") if planner.flags.max_model_len else ("--context",)
+    for spare_bytes, remark in ((MARGINAL_BYTES, ""), (0, _MARGINALLY)):
+        if planner.media_tokens < (tokens := planner.round_context(start, spare_bytes)) < start.context_tokens:
+            yield Alternative(
+                change="A shorter context", cost=f"{tokens:,} tokens{remark}", arguments=(*option, str(tokens))
+            )
+            return
+
+
+def _fewer_requests(planner: Planner, start: StartUp) -> Iterator[Alternative]:
+    held = min(start.requests_at(start.context_tokens), planner.sequences)
+    if 0 < held < planner.sequences:
+        clear = bisect_left(range(1, held + 1), True, key=lambda count: start.spare_bytes(count) < MARGINAL_BYTES)
+        cost = f"{clear or held:,} at once{_MARGINALLY * (not clear)}, and the rest wait"
+        yield Alternative(change="Fewer requests", cost=cost, arguments=("--sequences", str(clear or held)))
+
+
+def _more_cards(planner: Planner, usual: StartUp | None, in_vain: Sequence[str]) -> Iterator[Alternative | None]:
+    """The fewest cards, and the next usual number. `in_vain` names the formats that save none."""
+    fewest = _fewest_cards(planner, _ALL_COUNTS)
+    if fewest is None or usual is None:
+        return
+    smaller = [count for count in _USUAL_COUNTS if count < usual.placement.layout.ranks]
+    remark = f". {smaller[-1]} would not, even with {' or '.join(in_vain).lower()}" if smaller and in_vain else ""
+    yield _on_other_cards(planner, Change(title="GPUs needed", price=f"the fewest that do{remark}"), fewest)
+    if fewest.placement.layout.ranks < usual.placement.layout.ranks:
+        yield _on_other_cards(planner, Change(title="A usual number", price="room for more requests"), usual)
+
+
+def _if_it_saves_cards(planner: Planner, change: Change, usual: StartUp | None) -> Alternative | None:
+    """A smaller format costs accuracy, so it must fit on these cards, on a smaller machine, or clear of the margin."""
+    if way := _on_these_cards(planner, change):
+        return way
+    start = _fewest_cards(_changed(planner, change), _USUAL_COUNTS)
+    is_better = start and (usual is None or _expense(planner, start) < _expense(planner, usual))
+    return _on_other_cards(planner, change, start) if is_better else None
+
+
+def _expense(planner: Planner, start: StartUp) -> tuple[int, bool]:
+    return start.placement.layout.ranks, start.is_marginal(planner.sequences)
 
 
 def _settings(planner: Planner, start: StartUp) -> Iterator[Change]:
@@ -90,20 +127,18 @@ def _changed(planner: Planner, change: Change) -> Planner:
     return attrs.evolve(planner, workload=workload, flags=attrs.evolve(planner.flags, **change.flags))
 
 
-def _fewest_cards(planner: Planner) -> StartUp | None:
-    """More cards like the largest, in whole nodes beyond the first, under any layout. None if no number helps."""
+def _fewest_cards(planner: Planner, counts: Sequence[int]) -> StartUp | None:
+    """The layout that would be chosen on the first of these counts of the largest card that does, if any."""
     card = max(planner.hardware.devices, key=total_bytes)
     unpinned = attrs.evolve(planner.flags, tensor_parallel_size=None, pipeline_parallel_size=None)
     planner = attrs.evolve(planner, flags=unpinned)
+    replicas = planner.flags.data_parallel_size or 1
     least_bytes = sum(planner.deployment.loaded.values()) * (not planner.flags.cpu_offload_gb)
-    for count in _CARD_COUNTS:
-        placements = planner.placements((card,) * count, count) if count * total_bytes(card) > least_bytes else ()
-        for placement in placements:
-            start = StartUp(placement, planner.pinned_tokens or planner.placed_tokens)
-            if placement.layout.ranks < count:
-                break
-            if start.fits(planner.sequences):
-                return start
+    for count in (count for count in counts if count * replicas * total_bytes(card) > least_bytes):
+        placements = planner.placements((card,) * count, count)
+        filling = [placement for placement in placements if placement.layout.ranks == count]
+        if filling and (start := planner.best_of(filling)).fits(planner.sequences):
+            return start
     return None
 
 
@@ -112,15 +147,14 @@ def _on_these_cards(planner: Planner, change: Change) -> Alternative | None:
     return _offer(planner, change, start, "fits", []) if start.fits(planner.sequences) else None
 
 
-def _on_the_fewest_cards(planner: Planner, change: Change) -> Alternative | None:
-    start = _fewest_cards(_changed(planner, change))
+def _on_other_cards(planner: Planner, change: Change, start: StartUp | None) -> Alternative | None:
     if start is None:
         return None
     layout, cards = start.placement.layout, planner.hardware.devices
     count = layout.ranks * (planner.flags.data_parallel_size or 1)
     arguments = ["--num-gpus", str(count)] * (count > len(cards))
     outcome = f"fits on {layout_text(layout)}"
-    if len({card.total_bytes for card in cards}) > 1:
+    if planner.has_mixed_cards:
         return Alternative(change=change.title, cost=f"{outcome}, using only {start.ranks[0].device.name}")
     if planner.flags.tensor_parallel_size or planner.flags.pipeline_parallel_size:
         sizes = {"tensor_parallel_size": layout.tensor, "pipeline_parallel_size": layout.pipeline}
@@ -130,7 +164,7 @@ def _on_the_fewest_cards(planner: Planner, change: Change) -> Alternative | None
 
 def _offer(planner: Planner, change: Change, start: StartUp, outcome: str, arguments: list[str]) -> Alternative:
     if start.is_marginal(planner.sequences):
-        outcome += ", but marginally"
+        outcome += _MARGINALLY
     quant, flags = ["--quant", change.quant] if change.quant else [], list(Flags(**change.flags).words())
     words = (*quant, *arguments, *(["--", *flags] if flags else []))
     return Alternative(change=change.title, cost=f"{outcome}; {change.price}", arguments=words)

@@ -30,6 +30,8 @@ def layout_text(layout: Parallelism) -> str:
 
 def reason(planner: Planner, start: StartUp) -> str:
     spare_bytes = start.spare_bytes(planner.sequences)
+    if limit := start.broken_limit:
+        return f"vLLM would refuse to start: it takes at most {limit.tokens:,} tokens. That is {limit.cause}."
     if start.budget.lacks_free_memory:
         card = min(start.placement.devices, key=lambda card: free_bytes(card) / total_bytes(card))
         asked = format_bytes(int(start.budget.utilization * total_bytes(card)))
@@ -49,10 +51,22 @@ def _fitting(planner: Planner, start: StartUp) -> str:
     requests = counted(start.requests_at(start.context_tokens), "request")
     asked = f", of the {planner.sequences:,} asked for" if planner.sequences > 1 else ""
     holds = f"The cache holds {requests} of {start.context_tokens:,} tokens at once{asked}."
-    is_chosen = planner.placed_tokens < start.context_tokens < (start.deployment.geometry.max_context or 0)
-    if is_chosen and not planner.pinned_tokens and not planner.flags.max_model_len:
+    if is_kept_short(planner, start):
         return f"{holds} That is the longest context with {MARGINAL_BYTES >> 30} GiB to spare."
     return holds
+
+
+def is_kept_short(planner: Planner, start: StartUp) -> bool:
+    """Whether the planner chose the context, and stopped where it would have become marginal."""
+    is_open = not planner.pinned_tokens and not planner.flags.max_model_len
+    return is_open and planner.placed_tokens < start.context_tokens < (start.deployment.usable_tokens or 0)
+
+
+def about_choice(planner: Planner, start: StartUp, *, is_own_format: bool) -> str:
+    """Why a quant is recommended, and why its launch line asks for less than the longest context."""
+    why = "The model's own format fits." if is_own_format else "It is the most precise format that fits."
+    kept_short = f"It is launched with {start.context_tokens:,} tokens, to leave {MARGINAL_BYTES >> 30} GiB to spare."
+    return " ".join(filter(None, (why, kept_short * is_kept_short(planner, start), about_quant(start.deployment))))
 
 
 def _not_fitting(planner: Planner, start: StartUp, lacking: str) -> str:

@@ -1,0 +1,60 @@
+"""The longest --max-model-len that vLLM accepts, however much memory there is."""
+
+import attrs
+
+from modelsizer.plugin import Config, Model
+from modelsizer_vllm.flags import Flags
+from modelsizer_vllm.versions import Rules
+
+MAX_ROPE_FACTOR = 1024
+
+
+@attrs.frozen
+class Limit:
+    tokens: int
+    cause: str
+    """What sets it, and how to lift it."""
+
+
+def context_limit(model: Model, rules: Rules, flags: Flags) -> Limit | None:
+    limits = []
+    if not flags.changes_config and (tokens := _derived_tokens(model, rules)):
+        limits.append(Limit(tokens, "the model's limit, which only RoPE scaling in --hf-overrides can raise"))
+    if flags.enable_chunked_prefill is False and flags.max_num_batched_tokens:
+        limits.append(Limit(flags.max_num_batched_tokens, "--max-num-batched-tokens, as prefill is not chunked"))
+    return min(limits, key=lambda limit: limit.tokens, default=None)
+
+
+def rope_settings(model: Model) -> Config:
+    text = _text_config(model)
+    return text.child("rope_scaling" if "rope_scaling" in text else "rope_parameters")
+
+
+def stretched_positions(model: Model) -> int:
+    """The model's limit, times the factor of linear or dynamic RoPE scaling. 0 if it has none."""
+    rope = rope_settings(model)
+    factor = rope.number("factor", 1) if _kind(rope) in ("linear", "dynamic") else 1
+    return int((model.geometry.max_context or 0) * min(max(factor, 1), MAX_ROPE_FACTOR))
+
+
+def _derived_tokens(model: Model, rules: Rules) -> int:
+    """As `_get_and_verify_max_len` in vLLM's `config/model.py` derives it. 0 is no limit."""
+    text, rope = _text_config(model), rope_settings(model)
+    if stated := text.optional_size("model_max_length"):
+        return stated
+    if "gemma3" in (model.geometry.model_type or ""):  # its limit is stretched already, and vLLM knows it by name
+        return model.geometry.max_context or 0
+    if _kind(rope) != "yarn":
+        return stretched_positions(model)
+    if rules.stretches_yarn and "original_max_position_embeddings" in rope:
+        return int(rope.size("original_max_position_embeddings") * rope.number("factor", 1))
+    return text.optional_size("max_position_embeddings") or model.geometry.max_context or 0
+
+
+def _text_config(model: Model) -> Config:
+    config = model.config or Config({})
+    return config.child("text_config") if "text_config" in config else config
+
+
+def _kind(rope: Config) -> object:
+    return rope.get("rope_type", rope.get("type"))
