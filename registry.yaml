@@ -19,10 +19,10 @@ first_party:
   modelsizer-dense:
     source: plugins/dense
     architectures: [RefinedWeb, RefinedWebModel, apertus, arcee, bart, bert, bloom, camembert, cohere, cohere2,
-      distilbert, ernie4_5, exaone4, falcon, gemma, gemma2, gemma3_text, gemma3n_text, gemma4_text, gemma4_unified_text,
-      glm, glm4, gpt2, gpt_bigcode, gpt_neo, gpt_neox, gptj, granite, hunyuan_v1_dense, llama, ministral, ministral3,
-      mistral, modernbert, mpnet, mt5, nemotron, olmo, olmo2, olmo3, opt, phi, phi3, qwen2, qwen3, roberta, seed_oss,
-      smollm3, stablelm, starcoder2, t5, whisper, xlm-roberta]
+      deberta-v2, distilbert, ernie4_5, exaone, exaone4, falcon, gemma, gemma2, gemma3_text, gemma3n_text, gemma4_text,
+      gemma4_unified_text, glm, glm4, gpt2, gpt_bigcode, gpt_neo, gpt_neox, gptj, granite, hunyuan_v1_dense, llama,
+      mbart, ministral, ministral3, mistral, modernbert, mpnet, mpt, mt5, nemotron, olmo, olmo2, olmo3, opt, phi, phi3,
+      qwen2, qwen3, roberta, seed_oss, smollm3, stablelm, starcoder2, t5, whisper, xlm-roberta]
   modelsizer-gguf:
     source: plugins/gguf
     formats: [gguf]
@@ -44,8 +44,8 @@ first_party:
       mistral4, sarvam_mla, youtu]
   modelsizer-moe:
     source: plugins/moe
-    architectures: [dots1, ernie4_5_moe, glm4_moe, gpt_oss, granitemoe, granitemoeshared, hunyuan, hunyuan_v1_moe,
-      hy_v3, llama4_text, mimo_v2_flash, minimax_m2, mixtral, olmoe, phimoe, qwen2_moe, qwen3_moe]
+    architectures: [dbrx, dots1, ernie4_5_moe, glm4_moe, gpt_oss, granitemoe, granitemoeshared, hunyuan, hunyuan_v1_moe,
+      hy_v3, llama4_text, mimo_v2_flash, minimax_m2, mixtral, olmoe, phimoe, qwen2_moe, qwen3_moe, solar_open]
   modelsizer-multimodal:
     source: plugins/multimodal
     architectures: [gemma3, gemma3n, gemma4, gemma4_unified, glm4v, glm4v_moe, glm4v_moe_text, glm4v_text, glm5_next,

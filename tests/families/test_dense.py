@@ -66,8 +66,16 @@ CASES = {
     "camembert": encoder("CamembertModel"),
     "cohere": Case(DECODER, ANY | {"use_qk_norm": FLAG}),
     "cohere2": Case(DEEP, LAYERED | {"sliding_window_pattern": [2, 3]}),
+    "deberta-v2": Case(
+        PLAIN,
+        ENCODER_KEYS
+        | dict.fromkeys(["relative_attention", "share_att_key", "position_biased_input"], FLAG)
+        | {"pos_att_type": ["p2c|c2p", ["c2p"]], "position_buckets": [16], "max_relative_positions": [24]}
+        | {"norm_rel_ebd": ["layer_norm"], "conv_kernel_size": [3], "conv_groups": [2], "embedding_size": [32]},
+    ),
     "distilbert": Case({"vocab_size": 101, "dim": 48}, LABELS | {"n_layers": [1], "n_heads": [4], "hidden_dim": [40]}),
     "ernie4_5": Case(DECODER, ANY | {"use_bias": FLAG, "head_dim": [None, 8]}),
+    "exaone": Case(DECODER, DECODER_KEYS | {"head_dim": [8], "attention_bias": FLAG, "mlp_bias": FLAG}),
     "exaone4": Case(DEEP, LAYERED | {"sliding_window_pattern": [2, 3]}),
     "falcon": Case(
         PLAIN,
@@ -103,6 +111,7 @@ CASES = {
     "granite": Case(DECODER, ANY),
     "hunyuan_v1_dense": Case(DECODER | {"head_dim": 16}, ANY),
     "llama": Case(DECODER, ANY | {"num_key_value_heads": [None, 1], "attention_chunk_size": [6]}),
+    "mbart": Case(SEQ2SEQ, SEQ2SEQ_KEYS),
     "ministral": Case(DEEP | {"head_dim": 16}, LAYERED),
     "ministral3": Case(DECODER, ANY),
     "mistral": Case(DECODER, ANY),
@@ -110,6 +119,7 @@ CASES = {
         PLAIN, ENCODER_KEYS | dict.fromkeys(["norm_bias", "attention_bias", "mlp_bias", "classifier_bias"], FLAG)
     ),
     "mpnet": Case(PLAIN, ENCODER_KEYS),
+    "mpt": Case({"vocab_size": 101, "d_model": 96, "n_layers": 2}, {"n_heads": [4], "tie_word_embeddings": FLAG}),
     "mt5": Case(T5, T5_KEYS),
     "nemotron": Case(DECODER, ANY),
     "olmo": Case(DECODER, ANY),
@@ -144,6 +154,7 @@ ENCODER_TASKS = ["Model", "ForMaskedLM", "ForMultipleChoice", *CLASSIFIERS]
 CLASSES = {
     ("bart", "Bart"): ["Model", "ForCausalLM", "ForSequenceClassification", "ForQuestionAnswering"],
     ("bert", "Bert"): [*ENCODER_TASKS, "ForPreTraining", "ForNextSentencePrediction", "LMHeadModel"],
+    ("deberta-v2", "DebertaV2"): ENCODER_TASKS,
     ("distilbert", "DistilBert"): ENCODER_TASKS,
     ("gpt2", "GPT2"): ["Model", "LMHeadModel", *CLASSIFIERS],
     ("modernbert", "ModernBert"): ENCODER_TASKS,

@@ -32,6 +32,11 @@ def as_hunyuan_v1_moe(values):
 
 
 CASES = {
+    "dbrx": Case(
+        {"vocab_size": 101, "d_model": 96, "n_layers": 2, "attn_config": {"rope_theta": 1e4, "clip_qkv": 8.0}},
+        {"n_heads": [4], "attn_config.kv_n_heads": [2], "tie_word_embeddings": FLAG}
+        | oracle.within("ffn_config", {"ffn_hidden_size": [40], "moe_num_experts": [6], "moe_top_k": [2]}),
+    ),
     "dots1": Case(BASE | {"n_routed_experts": 8, "n_shared_experts": 1}, DEEPSEEK | {"max_window_layers": [1]}),
     "ernie4_5_moe": Case(
         BASE,
@@ -61,6 +66,7 @@ CASES = {
         BASE, QWEN | {"qkv_bias": FLAG, "shared_expert_intermediate_size": [8], "max_window_layers": [1]}
     ),
     "qwen3_moe": Case(BASE, QWEN),
+    "solar_open": Case(BASE, DEEPSEEK | {"use_qk_norm": FLAG}),
 }
 IN_TRANSFORMERS = {model_type: case for model_type, case in CASES.items() if case.built_as is None}
 

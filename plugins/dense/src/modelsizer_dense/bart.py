@@ -1,4 +1,4 @@
-"""BART and Whisper. The geometry and the caches are the decoder's; an encoder runs once and keeps nothing."""
+"""BART, mBART and Whisper. The geometry and the caches are the decoder's; an encoder runs once and keeps nothing."""
 
 from modelsizer.plugin import CacheKind, Config, Heads, Module, Role, Span, blocks, family
 
@@ -22,26 +22,13 @@ _GENERATORS = ("ForConditionalGeneration", "ForCausalLM")
     num_labels=3,
 )
 def bart(config: Config, model: Module) -> None:
-    config = _respelled(config)
-    task = blocks.saved_task(model, config, *_GENERATORS, "Model", "ForSequenceClassification", "ForQuestionAnswering")
-    model, tied = blocks.text_geometry(model, config), config.flag("tie_word_embeddings")
-    body = model if task == "Model" else model / "model"
-    _decoder_layers(body / "decoder", config, Span(), key_bias=True)
-    stacks = [body / "decoder"]
-    if task != "ForCausalLM":
-        _encoder_layers(body / "encoder", config, key_bias=True)
-        _tokens(body / "shared", config)
-        stacks.append(body / "encoder")
-    for stack in stacks:
-        _positions(stack, config.size("max_position_embeddings") + POSITION_OFFSET)
-        stack.norm("layernorm_embedding", bias=True)
-        if task == "ForCausalLM" or not tied:
-            _tokens(stack / "embed_tokens", config)
-    if task in _GENERATORS:
-        blocks.language_head(model, config)
-    if task == "ForSequenceClassification":
-        model.linear("classification_head.dense", model.width, model.width, bias=True)
-    blocks.classifier_head(model, config, task, name="classification_head.out_proj")
+    _bart(config, model)
+
+
+@family(bart, num_labels=2)
+def mbart(config: Config, model: Module) -> None:
+    for stack in _bart(config, model):
+        stack.norm("layer_norm", bias=True)
 
 
 @family(
@@ -75,6 +62,31 @@ def whisper(config: Config, model: Module) -> None:
         _audio_encoder(body / "encoder", config)
     if task in _GENERATORS:
         blocks.language_head(model, config, "proj_out")
+
+
+def _bart(config: Config, model: Module) -> list[Module]:
+    """Returns the decoder, and the encoder if there is one."""
+    config = _respelled(config)
+    task = blocks.saved_task(model, config, *_GENERATORS, "Model", "ForSequenceClassification", "ForQuestionAnswering")
+    model, tied = blocks.text_geometry(model, config), config.flag("tie_word_embeddings")
+    body = model if task == "Model" else model / "model"
+    _decoder_layers(body / "decoder", config, Span(), key_bias=True)
+    stacks = [body / "decoder"]
+    if task != "ForCausalLM":
+        _encoder_layers(body / "encoder", config, key_bias=True)
+        _tokens(body / "shared", config)
+        stacks.append(body / "encoder")
+    for stack in stacks:
+        _positions(stack, config.size("max_position_embeddings") + POSITION_OFFSET)
+        stack.norm("layernorm_embedding", bias=True)
+        if task == "ForCausalLM" or not tied:
+            _tokens(stack / "embed_tokens", config)
+    if task in _GENERATORS:
+        blocks.language_head(model, config)
+    if task == "ForSequenceClassification":
+        model.linear("classification_head.dense", model.width, model.width, bias=True)
+    blocks.classifier_head(model, config, task, name="classification_head.out_proj")
+    return stacks
 
 
 def _audio_encoder(encoder: Module, config: Config) -> None:

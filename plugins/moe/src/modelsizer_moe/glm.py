@@ -1,4 +1,4 @@
-"""GLM-4.5 and its successors, and dots.llm1: ordinary attention with DeepSeek's experts."""
+"""GLM-4.5 and its successors, Solar Open and dots.llm1: ordinary attention with DeepSeek's experts."""
 
 from modelsizer.plugin import Config, Heads, Module, Span, blocks, family
 
@@ -24,6 +24,20 @@ def glm4_moe(config: Config, model: Module) -> None:
     config = config.with_aliases(num_nextn_predict_layers="num_mtp_layers")
     for layer in blocks.deepseek_draft(model, config, own_tables=True):
         _glm_layer(layer, config, None)
+
+
+@family(
+    glm4_moe,
+    vocab_size=196608,
+    num_hidden_layers=48,
+    num_attention_heads=64,
+    head_dim=128,
+    partial_rotary_factor=1,
+    moe_intermediate_size=1280,
+)
+def solar_open(config: Config, model: Module) -> None:
+    blocks.warn_if_changed(model, config, first_k_dense_replace=0, use_qk_norm=False)
+    glm4_moe(config.with_values(first_k_dense_replace=0, use_qk_norm=False), model)
 
 
 @family(
