@@ -48,9 +48,10 @@ first_party:
       hy_v3, llama4_text, mimo_v2_flash, minimax_m2, mixtral, olmoe, phimoe, qwen2_moe, qwen3_moe, solar_open]
   modelsizer-multimodal:
     source: plugins/multimodal
-    architectures: [gemma3, gemma3n, gemma4, gemma4_unified, glm4v, glm4v_moe, glm4v_moe_text, glm4v_text, glm5_next,
-      idefics2, idefics3, internvl, kimi_k25, llama4, llava, llava_next, llava_next_video, llava_onevision, minicpmv4_6,
-      mistral3, mllama, muse_glimmer, paligemma, qwen2_audio, smolvlm, voxtral]
+    architectures: [aya_vision, cohere2_vision, gemma3, gemma3n, gemma4, gemma4_unified, glm4v, glm4v_moe,
+      glm4v_moe_text, glm4v_text, glm5_next, idefics2, idefics3, internvl, kimi_k25, lfm2_vl, llama4, llava, llava_next,
+      llava_next_video, llava_onevision, minicpmv4_6, mistral3, mllama, muse_glimmer, paligemma, qwen2_audio, smolvlm,
+      voxtral]
   modelsizer-nvidia:
     source: plugins/nvidia
     probes: [nvidia]

@@ -38,6 +38,7 @@ BORROWED_KEYS = SQUARE_KEYS | {
 }
 OPEN_TEXT = {"text_config.model_type": ["llama", "mistral", "qwen2", "gemma"]}
 EXPERTS = {"moe_intermediate_size": 8, "num_experts": 4, "num_experts_per_tok": 2}
+COHERE_KEYS = {"downsample_factor": [3], "alignment_intermediate_size": [20]}
 WHISPER_KEYS = {"num_mel_bins": [8, 80], "max_source_positions": [10, 30]}
 
 # Multimodal RoPE divides half of a head's rotary width among time, height and width.
@@ -152,6 +153,14 @@ test_equals_transformers = oracle.equals_transformers(
         {"num_key_value_heads": 4, "qk_rope_head_dim": 0},
         skip=("cache",),
     ),
+    aya_vision=case(VIT, SQUARE_KEYS, TIED | COHERE_KEYS),
+    cohere2_vision=case(VIT, SQUARE_KEYS, TIED | COHERE_KEYS),
+    lfm2_vl=case(
+        VIT,
+        VIT_KEYS | {"num_patches": [16], "num_channels": [1], "vision_use_head": FLAG},
+        dict.fromkeys(("tie_word_embeddings", "projector_bias", "projector_use_layernorm"), FLAG)
+        | {"downsample_factor": [3], "projector_hidden_size": [20]},
+    ),
     idefics2=case(
         VIT,
         SQUARE_KEYS,
@@ -243,7 +252,10 @@ def test_another_head_equals_transformers(model_type, saved_as):
     assert not oracle.differences(values | {"tie_word_embeddings": False}, skip=("cache", "text", "vision"))
 
 
-@pytest.mark.parametrize("model_type", ["llava", "llava_onevision", "mistral3", "paligemma", "gemma4"])
+@pytest.mark.parametrize(
+    "model_type",
+    ["cohere2_vision", "gemma4", "lfm2_vl", "llava", "llava_onevision", "mistral3", "paligemma"],
+)
 def test_a_file_without_its_tower_equals_transformers(model_type):
     assert not oracle.differences({"model_type": model_type, "text_config": DECODER, "tie_word_embeddings": False})
 

@@ -10,6 +10,7 @@ import random
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from modelsizer.describing import Describer
@@ -58,7 +59,7 @@ def source(model, kind="image_processing"):
     for function in functions:
         function.decorator_list = []
     code = "from __future__ import annotations\n" + "\n".join(map(ast.unparse, functions))
-    names = {"math": math, "itertools": itertools, "SizeDict": SimpleNamespace}
+    names = {"math": math, "np": np, "itertools": itertools, "SizeDict": SimpleNamespace}
     names["PILImageResampling"] = SimpleNamespace(BICUBIC=None)  # a default argument
     exec(code, names)
     return SimpleNamespace(**names)
@@ -121,13 +122,36 @@ def test_muse(budget):
     assert_equal(theirs, "muse_glimmer", {"max_image_tokens": budget})
 
 
+@pytest.mark.parametrize(("model_type", "per_tile"), [("internvl", 256), ("aya_vision", 169)])
 @pytest.mark.parametrize(("least", "most"), [(1, 12), (2, 7)])
-def test_internvl(least, most):
+def test_tiles_by_aspect_ratio(model_type, per_tile, least, most):
     def theirs(height, width):
         tiles = math.prod(source("got_ocr2").get_optimal_tiled_canvas((height, width), (448, 448), least, most))
+        return per_tile * (tiles + (tiles > 1))
+
+    assert_equal(theirs, model_type, {"size": 448, "min_patches": least, "max_patches": most})
+
+
+@pytest.mark.parametrize("most", [5, 12])
+def test_command_vision(most):
+    def theirs(height, width):
+        tiles = math.prod(source("cohere2_vision").get_optimal_tiled_canvas((height, width), (512, 512), 1, most))
         return 256 * (tiles + (tiles > 1))
 
-    assert_equal(theirs, "internvl", {"size": 448, "min_patches": least, "max_patches": most})
+    assert_equal(theirs, "cohere2_vision", {"max_patches": most})
+
+
+@pytest.mark.parametrize(("most_tiles", "most_tokens"), [(10, 256), (6, 1024)])
+def test_lfm2(most_tiles, most_tokens):
+    lfm2 = object.__new__(type("Processor", (), vars(source("lfm2_vl"))))
+    settings = {"min_tiles": 2, "max_tiles": most_tiles, "min_image_tokens": 64, "max_image_tokens": most_tokens}
+    settings |= {"downsample_factor": 2, "encoder_patch_size": 16, "tile_size": 512, "max_pixels_tolerance": 2.0}
+
+    def theirs(height, width):
+        is_split, rows, columns, *thumbnail = lfm2._get_split_layout(height, width, **settings)
+        return is_split * rows * columns * 256 + math.prod(thumbnail) // 32**2
+
+    assert_equal(theirs, "lfm2_vl", settings)
 
 
 @pytest.mark.parametrize("most", [4, 16])
@@ -215,6 +239,7 @@ def test_minicpm(most, mode, cell):
     [
         *itertools.product(["qwen2_vl", "qwen3_vl", "glm4v", "glm5_next", "gemma4", "kimi_k25"], [1, 65]),
         *itertools.product(["idefics3", "internvl", "llama4", "llava_next", "llava_onevision", "mistral3"], [1]),
+        *itertools.product(["aya_vision", "cohere2_vision", "lfm2_vl"], [1]),
         *itertools.product(["minicpmv4_6", "muse_glimmer"], [1, 4]),
     ],
 )

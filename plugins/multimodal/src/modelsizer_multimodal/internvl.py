@@ -6,7 +6,7 @@ from modelsizer.plugin import Config, Media, Module, Processor, Role, VisualToke
 from modelsizer_multimodal.limits import constant_cost
 from modelsizer_multimodal.settings import general_settings, pair, side, tile_limit
 from modelsizer_multimodal.text import open_text_config
-from modelsizer_multimodal.tiles import Size, full_canvases, grids_of
+from modelsizer_multimodal.tiles import full_canvases, nearest_grid
 from modelsizer_multimodal.towers import VIT_LARGE, plain_mlp
 
 
@@ -60,23 +60,12 @@ def _tokens(config: Config, processor: Processor, media: Media) -> VisualTokens:
     if media.frames > 1:
         return constant_cost(processor, media, blocks.TokenCount(media.frames * per_tile, None), tile)
     counts = range(settings.size("min_patches", 1), tile_limit(settings, "max_patches", 12) + 1)
-    grids = [grid for count in counts for grid in reversed(list(grids_of(count)))]
 
     def rule(height: int, width: int) -> blocks.TokenCount:
-        tiles = math.prod(_nearest_grid(height, width, grids, tile))
+        tiles = math.prod(nearest_grid(height, width, tile, counts))
         return blocks.TokenCount((tiles + (tiles > 1)) * per_tile, 2)
 
     return blocks.media_cost(processor, media, rule, full_canvases(counts.stop - 1, tile))
-
-
-def _nearest_grid(height: int, width: int, grids: list[Size], tile: int) -> Size:
-    """By aspect ratio. Of equally near grids, a later one wins if the image would fill over half of it."""
-    best, least_error = (1, 1), math.inf
-    for rows, columns in grids:
-        error = abs(width / height - columns / rows)
-        if error < least_error or (error == least_error and 2 * height * width > rows * columns * tile**2):
-            best, least_error = (rows, columns), error
-    return best
 
 
 internvl = _internvl.with_visual_tokens(_tokens)

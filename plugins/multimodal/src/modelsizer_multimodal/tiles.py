@@ -1,5 +1,6 @@
 """Cutting an image into a grid of square tiles."""
 
+import math
 from collections.abc import Iterator
 
 Size = tuple[int, int]
@@ -24,3 +25,13 @@ def least_scaled_grid(height: int, width: int, tile_pixels: int, most_tiles: int
         return scale < 1, -scale if scale < 1 or enlarge else scale
 
     return min((grid for tiles in range(1, most_tiles + 1) for grid in grids_of(tiles)), key=rank)
+
+
+def nearest_grid(height: int, width: int, tile_pixels: int, counts: range) -> Size:
+    """By aspect ratio. Of equally near grids, a later one wins if the image would fill over half of it."""
+    best, least_error = (1, 1), math.inf
+    for rows, columns in (grid for tiles in counts for grid in reversed(list(grids_of(tiles)))):
+        error = abs(width / height - columns / rows)
+        if error < least_error or (error == least_error and 2 * height * width > rows * columns * tile_pixels**2):
+            best, least_error = (rows, columns), error
+    return best

@@ -5,7 +5,7 @@ from typing import Any
 
 from modelsizer.plugin import Config, Module, Part, Role, blocks
 
-CLIP, SIGLIP, PIXTRAL = "clip_vision_model", "siglip_vision_model", "pixtral"
+CLIP, SIGLIP, SIGLIP2, PIXTRAL = "clip_vision_model", "siglip_vision_model", "siglip2_vision_model", "pixtral"
 
 VIT_BASE = {
     "hidden_size": 768,
@@ -23,7 +23,12 @@ VIT_LARGE = {
     "num_hidden_layers": 24,
     "num_attention_heads": 16,
 }
-_DEFAULTS = {CLIP: {**VIT_BASE, "patch_size": 32}, SIGLIP: VIT_BASE, PIXTRAL: {**VIT_LARGE, "image_size": 1024}}
+_DEFAULTS = {
+    CLIP: {**VIT_BASE, "patch_size": 32},
+    SIGLIP: VIT_BASE,
+    SIGLIP2: {**VIT_BASE, "num_patches": 256},
+    PIXTRAL: {**VIT_LARGE, "image_size": 1024},
+}
 
 
 def borrowed_config(config: Config, usual_type: str, if_absent: Mapping[str, Any] | None = None) -> Config:
@@ -48,7 +53,7 @@ def borrowed_tower(at: Module, vision: Config) -> int | None:
     elif kind == PIXTRAL:
         _pixtral(tower, vision)
     else:
-        siglip(tower / "vision_model", vision)
+        (siglip if kind == SIGLIP else _siglip2)(tower / "vision_model", vision)
         if vision.flag("vision_use_head", default=True):
             _pooling_head(tower / "vision_model.head", vision)
     return tower.width
@@ -71,6 +76,13 @@ def siglip(tower: Module, vision: Config) -> None:
     """Without its pooling head."""
     patch_convolution(tower, "embeddings.patch_embedding", vision, bias=True)
     _encoder(tower, vision, patch_count(vision))
+
+
+def _siglip2(tower: Module, vision: Config) -> None:
+    """The kind that takes any shape, as a sequence of flattened patches."""
+    patch_values = vision.size("num_channels") * vision.size("patch_size") ** 2
+    tower.linear("embeddings.patch_embedding", tower.width, patch_values, bias=True)
+    _encoder(tower, vision, vision.size("num_patches"))
 
 
 def _clip(tower: Module, vision: Config) -> None:
