@@ -65,3 +65,8 @@ def test_towers_go_to_the_projector(tmp_path):
     tower = sum(weight.elements for weight in model.architecture.weights if weight.part is Part.VISION)
     assert 2 * tower < checkpoint.projector_bytes < 2.02 * tower
     assert all(tensor.weight.part is Part.TEXT for tensor in checkpoint.tensors)
+
+
+def test_gemma3n_keeps_its_narrow_mixers_unquantized(tmp_path):
+    _, checkpoint = convert(tmp_path, {"model_type": "gemma3n_text"}, "Q8_0")
+    assert {tensor.dtype for tensor in checkpoint.tensors if "altup_correct_coef" in tensor.name} == {"F16"}

@@ -33,6 +33,7 @@ _PLAIN = {
     "llama4": "llama4_text",
     "command-r": "cohere",
     "chatglm": "glm",
+    "falcon": "falcon RefinedWeb RefinedWebModel",
     "starcoder": "gpt_bigcode",
     "gptneox": "gpt_neox",
     "phi2": "phi",
@@ -49,7 +50,7 @@ _PLAIN = {
     "falcon-h1": "falcon_h1",
 }
 _SAME_NAME = """
-    apertus arcee bloom cohere2 dots1 ernie4_5 exaone exaone4 falcon gemma gemma2 gpt2 granite jamba mamba2 minicpm
+    apertus arcee bloom cohere2 dots1 ernie4_5 exaone exaone4 gemma gemma2 gpt2 granite jamba mamba2 minicpm
     mistral4 mpt nemotron nemotron_h olmo olmoe phi3 phimoe qwen2 qwen3 smollm3 stablelm starcoder2
 """
 _POST_NORM = {"post_attention_layernorm": "post_attention_norm"}
