@@ -219,6 +219,12 @@ def test_a_named_quant_replaces_the_configs_own(name, bytes_per_weight):
     assert sum(tensor.parameters for tensor in quantize(model, Scheme(name=name)).tensors) == 11 * ELEMENTS
 
 
+def test_awq_takes_a_smaller_group_for_an_odd_width():
+    odd = Weight(name=f"{QUERY}.weight", shape=(OUTPUTS, 2880), role=Role.QUERY, layer=0)
+    model = Model(origin=Origin(name="model"), config=Config({}), architecture=Architecture(weights=(odd,)))
+    assert stored(model, "awq")[QUERY] == odd.elements / 2 + 2.5 * odd.elements / 64
+
+
 def test_the_names_of_other_formats_are_left_to_them():
     model = make_model()
     for scheme in (Scheme(name="Q4_K_M"), Scheme(name="bf16"), Scheme(name="fp8", format="gguf")):

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable
 
-import attrs
-
 from modelsizer.plugin import Config, Model
 from modelsizer_safetensors.predicting import encodings, gptq, methods, vendors
 from modelsizer_safetensors.predicting.compressed_tensors import compressed_tensors
-from modelsizer_safetensors.predicting.encodings import Grid
-from modelsizer_safetensors.predicting.layers import Recipe
+from modelsizer_safetensors.predicting.encodings import Encoding, Grid
+from modelsizer_safetensors.predicting.layers import Layer, Recipe
 
 _METHODS: dict[str, Callable[[Config], Recipe]] = {
     "auto_round": gptq.auto_round,
@@ -55,6 +53,8 @@ NAMED = {
     "w4a16": _W4A16,
     "nf4": encodings.bitsandbytes_4bit(double=False),
 }
+# AWQ cannot pad a group, so whoever quantizes a model of an odd width picks a smaller one.
+_SMALLER_GROUPS = {"awq": (encodings.awq(4, 64), encodings.awq(4, 32))}
 
 
 def method_of(settings: Config) -> str:
@@ -81,4 +81,10 @@ def own_recipe(model: Model, settings: Config, dtype: str) -> Recipe:
 
 
 def named_recipe(name: str) -> Recipe:
-    return attrs.evolve(methods.uniform(name, NAMED[name]), half_precision=True)
+    choices = (NAMED[name], *_SMALLER_GROUPS.get(name, ()))
+
+    def encode(layer: Layer) -> Encoding | None:
+        suited = (encoding for encoding in choices if layer.is_decoder_projection and encoding.suits(layer.weight))
+        return next(suited, None)
+
+    return Recipe(name, encode, half_precision=True)
