@@ -161,6 +161,7 @@ def test_replicas_share_the_routed_experts(plan, make_model, flags):
     gib_of_experts = Weight(name="experts.*.down", shape=(4096, 16384), role=Role.EXPERT_DOWN, layer=0, copies=8)
     answer = plan(make_model(extra_weights=[gib_of_experts], experts=8), flags, gib=(80,) * 4)
     assert answer.pools[1].weight_bytes == plan().pools[1].weight_bytes + GIB // 4
+    assert deductions(answer)["libraries and communication"] > GIB
 
 
 def test_replicas_are_suggested_where_a_pipeline_is_not_needed(plan, make_model):

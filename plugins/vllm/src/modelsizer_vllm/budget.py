@@ -144,9 +144,10 @@ class MemoryBudget:
 
     def _charges(self, stage: Stage, overhead: Overhead) -> Rows:
         counts_graphs = self.deployment.rules.charges_graphs or bool(self.deployment.flags.kv_cache_memory_bytes)
+        communicates = self.placement.layout.ranks * self.placement.deployment.joined_replicas > 1
         return (
             ("weights", stage.shard.held - stage.offloaded_bytes),
             ("profiling peak", overhead.peak),
             ("CUDA graphs", overhead.graphs * counts_graphs),
-            ("libraries and communication" if self.placement.layout.ranks > 1 else "libraries", overhead.libraries),
+            ("libraries and communication" if communicates else "libraries", overhead.libraries),
         )

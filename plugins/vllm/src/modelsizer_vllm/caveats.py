@@ -35,7 +35,7 @@ _BEFORE_BFLOAT16 = ("Volta", "Turing")
 
 def basis(start: StartUp, others: Sequence[Unmodelled]) -> Basis:
     """Exact means that vLLM's rules were read for this case. The overheads are always estimates."""
-    is_unconfirmed = any(_unconfirmed(start)) or any(map(_feature, others))
+    is_unconfirmed = any(_unconfirmed(start)) or any(map(_feature, others)) or start.deployment.joined_replicas > 1
     return Basis.ESTIMATED if is_unconfirmed else start.deployment.architecture.basis
 
 
@@ -66,9 +66,9 @@ def _about_flags(planner: Planner, others: Sequence[Unmodelled]) -> Iterator[str
             yield f"{feature} ({', '.join(names)}) is not modelled, so the server may need more memory than shown."
         else:
             yield f"Not modelled, and passed on as given: {', '.join(names)}."
-    if (replicas := planner.flags.data_parallel_size or 1) > 1:
+    if (replicas := planner.deployment.replicas) > 1:
         yield (
-            f"Data parallelism (--data-parallel-size) is not modelled, but for the weights. The figures are those of "
+            f"Data parallelism (--data-parallel-size) is not modelled beyond the weights. The figures are those of "
             f"one of {replicas} replicas, which share any routed experts and copy the rest."
         )
     if planner.workload.context_tokens not in (None, planner.pinned_tokens):

@@ -100,6 +100,15 @@ class Deployment:
         return bool(self.model.caches) and not (pools and self.geometry.vision is None)
 
     @property
+    def replicas(self) -> int:
+        return self.flags.data_parallel_size or 1
+
+    @cached_property
+    def joined_replicas(self) -> int:
+        """Those that work as one. Replicas copy everything but routed experts, which are spread over them all."""
+        return self.replicas if any(weight.role.is_routed_expert for weight in self.loaded) else 1
+
+    @property
     def first_card(self) -> Device:
         return self.hardware.devices[0]
 

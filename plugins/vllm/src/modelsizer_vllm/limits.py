@@ -19,7 +19,7 @@ class Limit:
 def context_limit(model: Model, rules: Rules, flags: Flags) -> Limit | None:
     limits = []
     if not flags.changes_config and (tokens := _derived_tokens(model, rules)):
-        limits.append(Limit(tokens, "the model's limit, which only RoPE scaling in --hf-overrides can raise"))
+        limits.append(Limit(tokens, "the config's limit, which --hf-overrides can raise along with RoPE scaling"))
     if flags.enable_chunked_prefill is False and flags.max_num_batched_tokens:
         limits.append(Limit(flags.max_num_batched_tokens, "--max-num-batched-tokens, as prefill is not chunked"))
     return min(limits, key=lambda limit: limit.tokens, default=None)

@@ -79,9 +79,10 @@ class Overheads:
         encoder = encoded_tokens * self._patches_per_token() * self._patch_bytes
         compiling = self._compiling_bytes * is_first
         encoder_cache = encoded_tokens * (deployment.geometry.hidden_size or 0) * deployment.float_bytes
-        setup = COMMUNICATOR_BYTES * (layout.tensor > 2)
+        group = layout.tensor * deployment.joined_replicas
+        setup = COMMUNICATOR_BYTES * (group > 2)
         charged_setup = setup * deployment.rules.charges_communicator_setup
-        buffers = GROUP_BYTES if layout.tensor > 2 else PAIR_BYTES * (layout.ranks > 1)
+        buffers = GROUP_BYTES if group > 2 else PAIR_BYTES * (group * layout.pipeline > 1)
         return Overhead(
             peak=max(encoder, compiling, forward, sampler) + encoder_cache,  # each is freed before the next begins
             libraries=LIBRARY_BYTES + buffers + charged_setup,

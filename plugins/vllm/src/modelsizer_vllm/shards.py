@@ -40,8 +40,7 @@ class Shards:
 
     def __init__(self, deployment: Deployment, layout: Parallelism) -> None:
         self._deployment, self._layout = deployment, layout
-        # Replicas copy everything but the routed experts, which are spread over all their ranks.
-        self._expert_ranks = layout.tensor * (deployment.flags.data_parallel_size or 1)
+        self._expert_ranks = layout.tensor * deployment.joined_replicas
         self._held: Counter[int | Outer] = Counter()
         self._read: Counter[int | Outer] = Counter()
         self._kv_heads = {

@@ -132,7 +132,7 @@ def _fewest_cards(planner: Planner, counts: Sequence[int]) -> StartUp | None:
     card = max(planner.hardware.devices, key=total_bytes)
     unpinned = attrs.evolve(planner.flags, tensor_parallel_size=None, pipeline_parallel_size=None)
     planner = attrs.evolve(planner, flags=unpinned)
-    replicas = planner.flags.data_parallel_size or 1
+    replicas = planner.deployment.joined_replicas
     least_bytes = sum(planner.deployment.loaded.values()) * (not planner.flags.cpu_offload_gb)
     for count in (count for count in counts if count * replicas * total_bytes(card) > least_bytes):
         placements = planner.placements((card,) * count, count)
@@ -151,9 +151,9 @@ def _on_other_cards(planner: Planner, change: Change, start: StartUp | None) -> 
     if start is None:
         return None
     layout, cards = start.placement.layout, planner.hardware.devices
-    count = layout.ranks * (planner.flags.data_parallel_size or 1)
+    count = layout.ranks * planner.deployment.replicas
     arguments = ["--num-gpus", str(count)] * (count > len(cards))
-    outcome = f"fits on {layout_text(layout)}"
+    outcome = f"fits on {layout_text(start)}"
     if planner.has_mixed_cards:
         return Alternative(change=change.title, cost=f"{outcome}, using only {start.ranks[0].device.name}")
     if planner.flags.tensor_parallel_size or planner.flags.pipeline_parallel_size:

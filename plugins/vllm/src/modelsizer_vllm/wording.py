@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from modelsizer.plugin import Parallelism, format_bytes
+from modelsizer.plugin import format_bytes
 from modelsizer_vllm.command import settled_flags
 from modelsizer_vllm.deployment import Deployment
 from modelsizer_vllm.layouts import CARDS_PER_NODE
@@ -17,7 +17,8 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def layout_text(layout: Parallelism) -> str:
+def layout_text(start: StartUp) -> str:
+    layout, replicas = start.placement.layout, start.deployment.replicas
     nodes = -(-layout.ranks // CARDS_PER_NODE)
     cards = counted(layout.ranks, "GPU") + (f" in {nodes} nodes" if nodes > 1 else "")
     ways = (
@@ -25,7 +26,8 @@ def layout_text(layout: Parallelism) -> str:
         f"pipeline parallel {layout.pipeline}" * (layout.pipeline > 1),
         "expert parallel" * (layout.expert and layout.tensor > 1),
     )
-    return f"{cards} ({', '.join(filter(None, ways))})" if layout.ranks > 1 else cards
+    one = f"{cards} ({', '.join(filter(None, ways))})" if layout.ranks > 1 else cards
+    return f"{one} for each of {replicas} replicas" if replicas > 1 else one
 
 
 def reason(planner: Planner, start: StartUp) -> str:
@@ -64,7 +66,7 @@ def is_kept_short(planner: Planner, start: StartUp) -> bool:
 
 def about_choice(planner: Planner, start: StartUp, *, is_own_format: bool) -> str:
     """Why a quant is recommended, and why its launch line asks for less than the longest context."""
-    why = "The model's own format fits." if is_own_format else "It is the most precise format that fits."
+    why = "The model's own format fits." if is_own_format else "No format with more bits fits."
     kept_short = f"It is launched with {start.context_tokens:,} tokens, to leave {MARGINAL_BYTES >> 30} GiB to spare."
     return " ".join(filter(None, (why, kept_short * is_kept_short(planner, start), about_quant(start.deployment))))
 
@@ -104,7 +106,7 @@ def details(planner: Planner, start: StartUp) -> Iterator[tuple[str, str]]:
         left = max(0, start.context_tokens - planner.media_tokens)
         yield "Media", f"{planner.media_tokens:,} tokens of each request, which leaves {left:,} for text"
     names = " + ".join(dict.fromkeys(card.name for card in start.placement.devices))
-    yield "Layout", f"{layout_text(start.placement.layout)}: {names}"
+    yield "Layout", f"{layout_text(start)}: {names}"
     if start.blocks:
         dtype = cache_dtype(deployment).replace("auto", f"{8 * deployment.float_bytes}-bit")
         yield (
