@@ -15,6 +15,8 @@ from environments import ROOT, Environment
 from modelsizer.plugin import Config, Heads, Module, blocks, family
 from modelsizer.testing import check_plugin
 
+REFERENCE = (ROOT / "docs/plugins.md").read_text()
+EXAMPLES = re.findall(r"```python\n(.*?)```", REFERENCE, re.S)
 TINY = {
     "model_type": "acme",
     "hidden_size": 8,
@@ -124,8 +126,20 @@ def test_the_tutorial(tmp_path):
     assert f"{environment.modelsizer('size', tmp_path / 'bitnet', '--json').json['parameters']['total']:,}" in page
 
 
-def test_the_examples_of_the_reference(tmp_path):
-    override, probe = re.findall(r"```python\n(.*?)```", (ROOT / "docs/plugins.md").read_text(), re.S)
+def test_the_reference_names_every_block():
+    assert [name for name in blocks.__all__ if f"`{name}`" not in REFERENCE] == []
+
+
+def test_the_references_family_with_experts_equals_transformers(tmp_path):
+    exec(EXAMPLES[2], example := {})
+    model = write_config(tmp_path, TINY, model_type="jetmoe", intermediate_size=12, kv_channels=4)
+    check_plugin(model, plugins={"jetmoe": example["jetmoe"]})
+    with pytest.raises(AssertionError, match=r"missing from the plugin: \S+mlp.output_linear.weight \[8, 8, 12\]"):
+        check_plugin(model, plugins={"jetmoe": attention_only})
+
+
+def test_the_references_override_and_probe(tmp_path):
+    override, probe, _ = EXAMPLES
     exec(probe, {})
     exec(override, vars(plugin := ModuleType("override")))
     model = write_config(tmp_path, model_type="mistral", sliding_window=16)

@@ -23,7 +23,7 @@ from modelsizer.values.cache import Caches, StateCache
 from modelsizer.values.checkpoint import Checkpoint, StoredTensor
 from modelsizer.values.media import Media
 from modelsizer.values.model import Description
-from modelsizer.values.weights import Architecture, Part, Role
+from modelsizer.values.weights import Architecture, Part, Role, Weight
 
 _CONTEXTS = (16, 1 << 20)  # one inside any window, and one beyond
 _NEEDED_GEOMETRY = ("hidden_size", "layers", "vocabulary")
@@ -123,9 +123,7 @@ def _against_fallback(claim: Claim, describe: Describer, config: Config, ours: D
     theirs = attrs.evolve(describe, only=claim)(config)
     if ours.architecture is None or theirs.architecture is None:
         return Step(claim.name, Outcome.SKIPPED, theirs.unknown[:1])
-    built = [
-        StoredTensor(weight.name, "", weight.shape, 0, "", weight.elements) for weight in theirs.architecture.weights
-    ]
+    built = map(_as_stored, theirs.architecture.weights)
     loaded = [weight for weight in ours.architecture.weights if weight.part not in (Part.DRAFT, Part.UNUSED)]
     faults = attrs.evolve(compare(loaded, built), renamed=()).lines()
     our_figures, their_figures = _figures(ours), _figures(theirs)
@@ -135,6 +133,11 @@ def _against_fallback(claim: Claim, describe: Describer, config: Config, ours: D
         if our_figures.get(name, figure) != figure
     ]
     return _judged(claim.name, faults, theirs.unknown)
+
+
+def _as_stored(weight: Weight) -> StoredTensor:
+    shape = (weight.copies, *weight.shape) if weight.copies > 1 else weight.shape
+    return StoredTensor(weight.name, "", shape, 0, "", weight.elements)
 
 
 def _figures(description: Description) -> dict[str, int]:
