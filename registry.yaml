@@ -18,11 +18,11 @@ first_party:
     probes: [apple]
   modelsizer-dense:
     source: plugins/dense
-    architectures: [RefinedWeb, RefinedWebModel, apertus, arcee, bart, bert, bloom, camembert, cohere, cohere2,
+    architectures: [RefinedWeb, RefinedWebModel, apertus, arcee, bart, bert, bloom, camembert, chatglm, cohere, cohere2,
       deberta-v2, distilbert, ernie4_5, exaone, exaone4, falcon, gemma, gemma2, gemma3_text, gemma3n_text, gemma4_text,
-      gemma4_unified_text, glm, glm4, gpt2, gpt_bigcode, gpt_neo, gpt_neox, gptj, granite, hunyuan_v1_dense, llama,
-      mbart, ministral, ministral3, mistral, modernbert, mpnet, mpt, mt5, nemotron, olmo, olmo2, olmo3, opt, phi, phi3,
-      qwen2, qwen3, roberta, seed_oss, smollm3, stablelm, starcoder2, t5, whisper, xlm-roberta]
+      gemma4_unified_text, glm, glm4, gpt2, gpt_bigcode, gpt_neo, gpt_neox, gptj, granite, hunyuan_v1_dense, internlm2,
+      llama, mbart, ministral, ministral3, mistral, modernbert, mpnet, mpt, mt5, nemotron, olmo, olmo2, olmo3, opt, phi,
+      phi3, qwen2, qwen3, roberta, seed_oss, smollm3, stablelm, starcoder2, t5, whisper, xlm-roberta]
   modelsizer-gguf:
     source: plugins/gguf
     formats: [gguf]

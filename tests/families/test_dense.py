@@ -182,6 +182,18 @@ def test_a_decoder_may_attend_to_an_encoder(model_type, name):
     assert oracle.differences(values | {"is_decoder": True, "add_cross_attention": True}, skip=("cross",)) == []
 
 
+def test_internlm2_equals_its_conversion_to_llama():
+    values = {"model_type": "internlm2", **DECODER, "bias": False}
+    assert oracle.differences(values, built_as=lambda _: {"model_type": "llama", **DECODER}) == []
+
+
+def test_chatglm_equals_its_conversion_to_glm():
+    values = {"model_type": "chatglm", "padded_vocab_size": 101, "hidden_size": 96, "ffn_hidden_size": 40}
+    values |= {"num_layers": 2, "num_attention_heads": 4, "kv_channels": 16, "add_qkv_bias": True}
+    values |= {"multi_query_attention": True, "multi_query_group_num": 2, "architectures": ["ChatGLMModel"]}
+    assert oracle.differences(values, built_as=lambda _: {"model_type": "glm", **DECODER, "head_dim": 16}) == []
+
+
 @pytest.mark.parametrize(
     ("launched", "renamed"),
     [

@@ -4,8 +4,8 @@ import attrs
 
 from modelsizer.plugin import Config, Heads, Module, blocks, family
 
-_ATTENTION = ("query_key_value", "dense")
-_MLP = ("dense_h_to_4h", "dense_4h_to_h")
+ATTENTION = ("query_key_value", "dense")
+MLP = ("dense_h_to_4h", "dense_4h_to_h")
 _NORMS = ("input_layernorm", "post_attention_layernorm")
 _SPELLINGS = {"num_hidden_layers": "n_layer", "num_attention_heads": "n_head"}
 
@@ -28,8 +28,8 @@ def gpt_neox(config: Config, model: Module) -> None:
         model, config, body="gpt_neox", embedding="embed_in", norm="final_layer_norm", norm_bias=True, head="embed_out"
     ):
         layer.norm(*_NORMS, bias=True)
-        blocks.attention(layer / "attention", heads, names=_ATTENTION, bias=bias, span=spans[layer.index])
-        blocks.mlp(layer / "mlp", config.size("intermediate_size"), names=_MLP, bias=True)
+        blocks.attention(layer / "attention", heads, names=ATTENTION, bias=bias, span=spans[layer.index])
+        blocks.mlp(layer / "mlp", config.size("intermediate_size"), names=MLP, bias=True)
 
 
 @family(
@@ -95,5 +95,5 @@ def _layers(config: Config, model: Module, heads: Heads, norms: tuple[str, ...],
         model, config, body="transformer", embedding="word_embeddings", layers="h", norm="ln_f", norm_bias=True
     ):
         layer.norm(*norms, bias=True)
-        blocks.attention(layer / "self_attention", heads, names=_ATTENTION, bias=bias, span=spans[layer.index])
-        blocks.mlp(layer / "mlp", mlp_width, names=_MLP, bias=bias)
+        blocks.attention(layer / "self_attention", heads, names=ATTENTION, bias=bias, span=spans[layer.index])
+        blocks.mlp(layer / "mlp", mlp_width, names=MLP, bias=bias)
