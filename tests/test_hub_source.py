@@ -232,3 +232,11 @@ def test_ctrl_c_ends_a_stalled_run_quietly(hub):
             time.sleep(0.01)
         process.send_signal(signal.SIGINT)
         assert (process.wait(20), process.stderr.read().strip()) == (130, b"")
+
+
+@pytest.mark.parametrize("model", ["m/x.gguf", "org/none", "org/none/deeper:Q8_0"])
+def test_a_mistyped_path_is_named_before_the_hubs_refusal(hub, monkeypatch, model):
+    monkeypatch.chdir(hub.root)
+    finished = run("size", model)
+    assert (finished.code, len(finished.err.splitlines())) == (1, 2)
+    assert finished.err.startswith(f"error: {model.partition(':')[0]}: no such file or folder.")

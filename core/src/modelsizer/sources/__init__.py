@@ -1,7 +1,8 @@
 """Turns a MODEL argument into files. Only this package reads a model's files or the network."""
 
+from modelsizer.errors import AccessError, NetworkError, NotFoundError
 from modelsizer.options import SourceOptions
-from modelsizer.sources.argument import find_path, hub_origin
+from modelsizer.sources.argument import find_path, hub_origin, missing_path_note
 from modelsizer.sources.local import open_path
 from modelsizer.sources.settings import Settings
 from modelsizer.sources.source import Source
@@ -23,4 +24,9 @@ def open_source(model: str, options: SourceOptions) -> Source:
     origin = hub_origin(model, settings)
     from modelsizer.sources.hub import open_repository
 
-    return open_repository(origin, settings)
+    try:
+        return open_repository(origin, settings)
+    except (AccessError, NetworkError, NotFoundError) as error:
+        if note := missing_path_note(model):
+            raise type(error)(f"{note}\nIt was also tried as a Hub id. {error}") from error
+        raise

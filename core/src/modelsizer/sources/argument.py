@@ -50,6 +50,16 @@ def hub_origin(model: str, settings: Settings) -> Origin:
     )
 
 
+def missing_path_note(model: str) -> str | None:
+    """For a Hub id that may as well be a mistyped path: it ends like a file, or starts in a folder that exists."""
+    typed, _ = _split_variant(_unwrapped(model))
+    first, slash, _ = typed.partition("/")
+    is_in_folder = slash and os.path.isdir(first)  # noqa: PTH112
+    if ":" in first or first.lower() in _HUB_HOSTS or not (is_in_folder or _FILE_NAME.fullmatch(typed)):
+        return None
+    return f"{typed}: no such file or folder. Check the path."
+
+
 def _unwrapped(model: str) -> str:
     """Without the spaces and quotes that pasting brings along."""
     return model.strip().strip("\"'")
