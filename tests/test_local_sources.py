@@ -204,3 +204,9 @@ def test_a_missing_ollama_model_or_blob_is_named(ollama):
     (ollama / "blobs/sha256-aa").unlink()
     with pytest.raises(modelsizer.NotFoundError, match="sha256-aa: the file is missing"):
         modelsizer.inspect("ollama:llava")
+
+
+def test_a_diffusers_component_is_not_told_to_add_a_model_type(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps({"_class_name": "UNet2DConditionModel"}))
+    (reason,) = modelsizer.size(tmp_path).unknown
+    assert "diffusers pipeline" in reason

@@ -49,6 +49,11 @@ class Describer:
 
     def _ask(self, hook: str, *, config: Config, **arguments: Any) -> Any:
         model_type = config.model_type
+        if model_type is None and "_class_name" in config:
+            raise UnknownError(
+                f"{config.file} describes a part of a diffusers pipeline, whose layers no plugin knows. "
+                "Its weight files give its size: see `modelsizer inspect`."
+            )
         if model_type is None:
             raise UnknownError(f"{config.file} has no {config.path}model_type, which names the architecture. Add it.")
         claims = [self.only] if self.only else self.registry.for_model_type(model_type)
