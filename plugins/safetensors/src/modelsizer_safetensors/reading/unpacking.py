@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from functools import cached_property
 
-from modelsizer.plugin import Config, ConfigError
+from modelsizer.plugin import Config, ConfigError, Model, Origin
 from modelsizer_safetensors.reading.header import DTYPE_BITS, Layout
 
 # Quantization state and buffers, by the last step of their names.
@@ -53,10 +53,7 @@ class Unpacker:
 
     @cached_property
     def _quantization(self) -> Config:
-        levels = (self._config, self._config.child("text_config"))
-        keys = ("quantization", "quantization_config", "compression_config")
-        stated = (level.child(key) for level in levels for key in keys if isinstance(level.get(key), Mapping))
-        return next(stated, Config({}))
+        return Model(origin=Origin(name=self._config.file), config=self._config).quantization or Config({})
 
     def _is_state(self, name: str, leaf: str) -> bool:
         module = name.removesuffix(leaf)
