@@ -109,3 +109,14 @@ def test_an_engine_of_ones_own_is_asked_with_the_workload(model):
 def test_a_misspelt_argument_is_refused(model):
     with pytest.raises(modelsizer.UsageError, match="contxt"):
         modelsizer.fit(model, contxt=4096)
+
+
+@pytest.mark.parametrize(
+    ("quant", "words"),
+    [("Q4KM", "nearest names are Q4_K_M"), ("UD-Q4_K_XL", "has files of F16, Q8_0"), ("awq", "a safetensors quant")],
+)
+def test_a_quant_that_is_neither_there_nor_known_gets_the_names_that_are(tmp_path, quant, words):
+    for stored in ("F16", "Q8_0"):
+        write_model(tmp_path / f"tiny-{stored}.gguf", layers=1)
+    with pytest.raises(modelsizer.UsageError, match=words):
+        modelsizer.fit(tmp_path, quant=quant, vram=8)

@@ -81,6 +81,11 @@ def quantize(model: Model, scheme: Scheme) -> Checkpoint | None:
 
 
 @hookspec(firstresult=True)
+def quant_names() -> tuple[str, ...] | None:
+    """List the names that `quantize` takes, so that a mistyped one gets the nearest."""
+
+
+@hookspec(firstresult=True)
 def plan_memory(
     model: Model,
     workload: Workload,

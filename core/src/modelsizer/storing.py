@@ -1,5 +1,7 @@
 """The checkpoint that a model would be stored as, where there is none to read."""
 
+import difflib
+
 from modelsizer.dtypes import BF16, FP16, FP32, find_dtype
 from modelsizer.errors import UnknownError, UsageError
 from modelsizer.registry.claims import Group
@@ -29,9 +31,26 @@ def predict_checkpoint(registry: Registry, model: Model, scheme: Scheme) -> Chec
     if hint := catalog.install_hint(Group.FORMATS, *(name for name in absent if wanted in (None, name))):
         raise UnknownError(f"No installed plugin can weigh the model {what}. {hint}")
     if scheme.name:
-        kind = f"{scheme.format} quant" if scheme.format else "quant"
-        raise UsageError(f"{scheme.name!r} is not a known {kind}. `modelsizer size --help` gives examples.")
+        raise _strange_quant(registry, model, scheme.name, scheme.format)
     raise UnknownError(f"No plugin can weigh the model {what}. Point at its weight files instead.")
+
+
+def _strange_quant(registry: Registry, model: Model, name: str, only_format: str | None) -> UsageError:
+    known = {
+        format_name: registry.first_of_any(Group.FORMATS, [format_name], "quant_names") or ()
+        for format_name in registry.names(Group.FORMATS)
+    }
+    wanted = name.strip().lower()
+    usable = {quant.lower(): quant for owner in known if only_format in (None, owner) for quant in known[owner]}
+    owner = next((owner for owner in known if wanted in map(str.lower, known[owner])), None)
+    sentences = [f"{name!r} is not a quant that can be predicted."]
+    if owner and only_format:
+        sentences = [f"{name!r} is a {owner} quant, and this --engine loads {only_format}."]
+    if model.checkpoint and len(model.checkpoint.variants) > 1:
+        sentences.append(f"{model.origin.name} has files of {', '.join(model.checkpoint.variants)}.")
+    nearest = ", ".join(usable[quant] for quant in difflib.get_close_matches(wanted, usable, 4, 0.45))
+    advice = f"The nearest names are {nearest}." if nearest else "`modelsizer size --help` gives examples."
+    return UsageError(" ".join((*sentences, advice)))
 
 
 def _unquantized(model: Model) -> Checkpoint:

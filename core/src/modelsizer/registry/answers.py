@@ -103,6 +103,12 @@ def _file_sets(answer: Any) -> Faults:
                 yield from _wrong_type(name, str)
 
 
+def _names(answer: Any) -> Faults:
+    yield from _wrong_type(answer, tuple)
+    for name in answer:
+        yield from _wrong_type(name, str)
+
+
 def _plan(answer: Any) -> Faults:
     from modelsizer.values.plan import Plan, Pool
 
@@ -120,5 +126,6 @@ _CHECKS: dict[str, Callable[[Any], Faults]] = {
     "read_checkpoint": _checkpoint,
     "group_files": _file_sets,
     "quantize": _checkpoint,
+    "quant_names": _names,
     "plan_memory": _plan,
 }

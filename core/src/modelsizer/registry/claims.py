@@ -27,7 +27,7 @@ class Group(StrEnum):
 
 GROUP_HOOKS = {
     Group.ARCHITECTURES: ("param_count", "kv_per_token", "visual_tokens"),
-    Group.FORMATS: ("read_checkpoint", "group_files", "quantize"),
+    Group.FORMATS: ("read_checkpoint", "group_files", "quantize", "quant_names"),
     Group.ENGINES: ("plan_memory",),
     Group.PROBES: ("device_probe",),
 }

@@ -12,7 +12,7 @@ from modelsizer.plugin import (
     UnknownError,
     hookimpl,
 )
-from modelsizer_gguf.quants import find_quant
+from modelsizer_gguf.quants import QUANTS, find_quant
 
 
 @hookimpl
@@ -37,6 +37,11 @@ def quantize(model: Model, scheme: Scheme) -> Checkpoint | None:
     from modelsizer_gguf.predicting import predict
 
     return predict(model, quant, imatrix=scheme.imatrix)
+
+
+@hookimpl
+def quant_names() -> tuple[str, ...]:
+    return tuple(QUANTS)
 
 
 @hookimpl

@@ -25,3 +25,10 @@ def quantize(model: Model, scheme: Scheme) -> Checkpoint | None:
     from modelsizer_safetensors.predicting import predict
 
     return predict(model, scheme)
+
+
+@hookimpl
+def quant_names() -> tuple[str, ...]:
+    from modelsizer_safetensors.predicting.recipes import NAMED
+
+    return ("fp32", "fp16", *NAMED)
