@@ -120,3 +120,16 @@ def test_a_quant_that_is_neither_there_nor_known_gets_the_names_that_are(tmp_pat
         write_model(tmp_path / f"tiny-{stored}.gguf", layers=1)
     with pytest.raises(modelsizer.UsageError, match=words):
         modelsizer.fit(tmp_path, quant=quant, vram=8)
+
+
+@pytest.mark.parametrize("function", [modelsizer.size, modelsizer.inspect, modelsizer.fit, modelsizer.quants])
+def test_a_wrong_type_is_one_of_our_errors(model, function):
+    with pytest.raises(modelsizer.UsageError, match="model cannot be of type NoneType"):
+        function(None)
+    with pytest.raises(modelsizer.UsageError, match="revision cannot be of type int"):
+        function(model, revision=3)
+
+
+def test_none_takes_the_default_and_a_card_may_be_a_number(model):
+    plan = modelsizer.fit(model=model, gpu=4090, ram=32, depth=None, timeout=None, flags=["-c", 4096])
+    assert plan == modelsizer.fit(str(model), gpu="4090", ram="32GB", flags="-c 4096")

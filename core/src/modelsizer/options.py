@@ -30,7 +30,7 @@ class SourceOptions(TypedDict, total=False):
 class HardwareOptions(TypedDict, total=False):
     """The machine to plan for; by default this one. Memory is in GiB unless a unit is given, bandwidth in GB/s."""
 
-    gpu: str | Sequence[str] | None
+    gpu: str | int | Sequence[str | int] | None
     """Names from the built-in table: `4090`, `2xH100`, `M4 Max 64GB`."""
     vram: float | str | None
     """Of each card; 0 is no GPU."""
@@ -48,7 +48,7 @@ class PlanOptions(SourceOptions, HardwareOptions, total=False):
 
     engine: str
     engine_version: str | None
-    flags: Sequence[str] | str
+    flags: Sequence[str | int] | str
     """The engine's own, as a list or as one line. They pin those settings."""
     imatrix: bool
     context: int | str | None

@@ -28,7 +28,7 @@ def resolve_hardware(registry: Registry, options: HardwareOptions) -> Hardware:
     if vram_bytes == 0 or count == 0 or backend is Backend.CPU:
         hardware = Hardware()
     elif names:
-        hardware = _named([names] if isinstance(names, str) else list(names), ram_bytes)
+        hardware = _named(list(map(str, [names] if isinstance(names, str | int) else names)), ram_bytes)
     elif vram_bytes:
         hardware = _described(vram_bytes, backend)
     else:

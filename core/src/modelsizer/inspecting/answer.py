@@ -9,6 +9,7 @@ from typing import Any, Unpack
 
 import attrs
 
+from modelsizer.arguments import checked
 from modelsizer.errors import NotFoundError
 from modelsizer.frozen import frozen
 from modelsizer.inspecting.verifying import verify_files
@@ -57,6 +58,7 @@ class Inspection:
     tensors: tuple[StoredTensor, ...] = attrs.field(repr=False)
 
 
+@checked
 def inspect(
     model: str | os.PathLike[str], *, filter: str | None = None, verify: bool = False, **options: Unpack[SourceOptions]
 ) -> Inspection:

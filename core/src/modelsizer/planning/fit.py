@@ -3,11 +3,13 @@
 import os
 from typing import Unpack
 
+from modelsizer.arguments import checked
 from modelsizer.options import PlanOptions
 from modelsizer.planning.planner import Setup
 from modelsizer.values.plan import Plan
 
 
+@checked
 def fit(model: str | os.PathLike[str], *, quant: str | None = None, **options: Unpack[PlanOptions]) -> Plan:
     """Plan a model on some hardware, by default this machine.
 

@@ -152,7 +152,7 @@ def _letters(name: str) -> str:
     return "".join(filter(str.isalnum, name.lower()))
 
 
-def _words(flags: Sequence[str] | str) -> tuple[str, ...]:
+def _words(flags: Sequence[str | int] | str) -> tuple[str, ...]:
     try:
         return tuple(shlex.split(flags) if isinstance(flags, str) else map(str, flags))
     except ValueError as error:

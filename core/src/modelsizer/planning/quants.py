@@ -5,6 +5,7 @@ from typing import Unpack
 
 import attrs
 
+from modelsizer.arguments import checked
 from modelsizer.frozen import frozen
 from modelsizer.options import PlanOptions
 from modelsizer.planning.planner import Planner, Setup
@@ -51,6 +52,7 @@ class Quants:
     warnings: tuple[str, ...]
 
 
+@checked
 def quants(model: str | os.PathLike[str], **options: Unpack[PlanOptions]) -> Quants:
     """Plan each quant of a model on some hardware, by default this machine, and recommend one.
 

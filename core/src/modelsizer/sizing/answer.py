@@ -3,6 +3,7 @@
 import os
 from typing import Unpack
 
+from modelsizer.arguments import checked
 from modelsizer.dtypes import cache_dtype
 from modelsizer.errors import UnknownError, UsageError
 from modelsizer.frozen import frozen
@@ -48,6 +49,7 @@ class Size:
     warnings: tuple[str, ...]
 
 
+@checked
 def size(
     model: str | os.PathLike[str],
     *,
