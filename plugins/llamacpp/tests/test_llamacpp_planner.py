@@ -106,3 +106,19 @@ def test_speed_without_a_bandwidth_is_missing_or_marked(plan):
     assert plan(gib=(Device(name="card", free_bytes=24 * GIB),)).speed.decode_tps is None
     assert plan(gib=(), ram_gbs=None).speed.is_assumed
     assert not plan(ram_gbs=None).speed.is_assumed
+
+
+def test_a_pinned_revision_is_downloaded_first_and_launched_from_disk(plan, checkpoint):
+    stored = checkpoint(projector_bytes=GIB, projector_file="mmproj.gguf")
+    found = plan(checkpoint=stored, origin=Origin(name="a/b", repo_id="a/b", asked_revision="v2"))
+    assert found.command[1:5] == ("-m", "m.gguf", "--mmproj", "mmproj.gguf")
+    assert "hf download a/b m.gguf mmproj.gguf --revision v2 --local-dir ." in dict(found.details)["File"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "predicted"),
+    [("x/big-q8_0-00001-of-00002.gguf", "big-Q4_0.gguf"), ("ollama:qwen3:8b", "ollama-qwen3-8b-Q4_0.gguf")],
+)
+def test_a_predicted_file_is_named_after_the_one_that_was_given(plan, checkpoint, typed, predicted):
+    origin, quants = Origin(name=typed, folder="blobs", file="any"), {"Q4_0": checkpoint(bits=4, files=())}
+    assert plan(origin=origin, quant="Q4_0", quants=quants).command[2] == predicted

@@ -4,7 +4,7 @@ from pathlib import PurePath
 
 import attrs
 
-from modelsizer.plugin import Checkpoint, Model, SettingsError, Tower, UnknownError
+from modelsizer.plugin import Checkpoint, Model, Origin, SettingsError, Tower, UnknownError
 from modelsizer_llamacpp.cache import FLOAT_BYTES, check_cache_types
 from modelsizer_llamacpp.flags import ALL_LAYERS
 from modelsizer_llamacpp.layout import Layout, lay_out
@@ -44,8 +44,8 @@ def find_projector(request: Request, checkpoint: Checkpoint) -> Projector | None
     path, weight_bytes = flags.projector, checkpoint.projector_bytes
     if flags.uses_projector is False or (path is None and (request.workload.text_only or not weight_bytes)):
         return None
-    if path is None and not (origin.repo_id and checkpoint.files):
-        own_file = origin.folder and checkpoint.projector_file
+    if path is None and not (is_fetched_by_server(origin) and checkpoint.files):
+        own_file = checkpoint.projector_file if origin.folder or checkpoint.files else None
         path = local_path(request.model, own_file) if own_file else PROJECTOR_PLACEHOLDER
     elif path is not None and not (path == PROJECTOR_PLACEHOLDER and weight_bytes):
         weight_bytes = _gguf(request.load(path)).bytes
@@ -70,6 +70,11 @@ def find_draft(request: Request) -> Draft | None:
     check_cache_types(layout, settings)
     asked = ALL_LAYERS if flags.draft_gpu_layers is None else flags.draft_gpu_layers
     return Draft(layout=layout, settings=settings, gpu_layers=min(asked, layout.positions))
+
+
+def is_fetched_by_server(origin: Origin) -> bool:
+    """`-hf` takes no revision, and is of no use for a copy that is already on disk."""
+    return bool(origin.repo_id) and not (origin.asked_revision or origin.folder)
 
 
 def local_path(model: Model, file: str) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import PurePath
 
-from modelsizer_llamacpp.companions import local_path
+from modelsizer_llamacpp.companions import is_fetched_by_server, local_path
 from modelsizer_llamacpp.memory import MIB
 from modelsizer_llamacpp.settings import Settings
 from modelsizer_llamacpp.solution import Solution
@@ -31,10 +31,22 @@ def launch_line(solution: Solution) -> tuple[str, ...]:
 
 def predicted_file(solution: Solution) -> str:
     """A name for a GGUF that the source does not have."""
-    origin = solution.request.model.origin
-    path = PurePath(origin.repo_id or origin.folder or "")
-    stem = re.sub(r"[^\w.-]+", "-", re.sub(r"(?i)[-_.]gguf$", "", path.name)).strip("-.") or "model"
+    origin, own = solution.request.model.origin, solution.request.own_checkpoint
+    name = PurePath(origin.repo_id or (origin.name if own and origin.file else origin.folder or "")).name
+    own_quant = re.escape(own.variant or "") if own else ""
+    stem = re.sub(rf"(?i)([-_.]{own_quant})?(-\d{{5}}-of-\d{{5}})?[-_.]gguf$", "", name)
+    stem = re.sub(r"[^\w.-]+", "-", stem).strip("-.") or "model"
     return f"{stem}-{solution.checkpoint.variant}.gguf"
+
+
+def download_line(solution: Solution) -> tuple[str, ...]:
+    """What fetches the files of a pinned revision, as `-hf` knows only the main branch. Else it is empty."""
+    origin, checkpoint, projector = solution.request.model.origin, solution.checkpoint, solution.sizer.projector
+    if not checkpoint.files or origin.folder or not (origin.repo_id and origin.asked_revision):
+        return ()
+    own_projector = [projector.path] if projector and projector.path == checkpoint.projector_file else []
+    files = filter(None, (*checkpoint.files, *own_projector))
+    return "hf", "download", origin.repo_id, *files, "--revision", origin.asked_revision, "--local-dir", "."
 
 
 def _model(solution: Solution) -> tuple[str, ...]:
@@ -42,7 +54,7 @@ def _model(solution: Solution) -> tuple[str, ...]:
     repo_id, variant = model.origin.repo_id, checkpoint.variant
     if not checkpoint.files:
         return "-m", predicted_file(solution)
-    if repo_id is None:
+    if repo_id is None or not is_fetched_by_server(model.origin):
         return "-m", local_path(model, checkpoint.files[0])
     # llama.cpp takes the first file with the tag in its name, which for F16 may be a BF16.
     tag = re.compile(rf"{re.escape(variant or '')}[.-]", re.IGNORECASE)

@@ -1,10 +1,11 @@
 """A solution in words: the reason for its verdict, its settings, and what to beware of."""
 
+import shlex
 from collections.abc import Iterator
 
 from modelsizer.plugin import RunType, Status, format_bytes
 from modelsizer_llamacpp.companions import PROJECTOR_PLACEHOLDER
-from modelsizer_llamacpp.launch import predicted_file
+from modelsizer_llamacpp.launch import download_line, predicted_file
 from modelsizer_llamacpp.memory import overflows
 from modelsizer_llamacpp.request import MOST_GPUS
 from modelsizer_llamacpp.settings import padded
@@ -49,6 +50,8 @@ def details(solution: Solution) -> Iterator[tuple[str, str]]:
     sizer, settings, placement = solution.sizer, solution.sizer.settings, solution.placement
     if not solution.checkpoint.files:
         yield "File", f"predicted: get {predicted_file(solution)} from a GGUF repository, or convert the model"
+    if download := download_line(solution):
+        yield "File", f"get this revision first: {shlex.join(download)}"
     types = (
         settings.key_type if settings.key_type == settings.value_type else f"{settings.key_type}/{settings.value_type}"
     )
@@ -95,8 +98,6 @@ def warnings(solution: Solution) -> Iterator[str]:
         yield "-np wins over --sequences."
     if flags.gpu_layers and not solution.sizer.gpus:
         yield "-ngl is left out: there is no GPU. Name one with --gpu or --vram."
-    if solution.checkpoint.files and request.model.origin.asked_revision and request.model.origin.repo_id:
-        yield "-hf fetches the main branch. For the revision that was sized, download its file and name it with -m."
     if limit and tokens > padded(limit):
         yield f"The context of {tokens:,} tokens is more than the model's limit of {limit:,}."
     if workload.depth_tokens > solution.cells.stream:
