@@ -122,3 +122,9 @@ def test_a_pinned_revision_is_downloaded_first_and_launched_from_disk(plan, chec
 def test_a_predicted_file_is_named_after_the_one_that_was_given(plan, checkpoint, typed, predicted):
     origin, quants = Origin(name=typed, folder="blobs", file="any"), {"Q4_0": checkpoint(bits=4, files=())}
     assert plan(origin=origin, quant="Q4_0", quants=quants).command[2] == predicted
+
+
+def test_a_cache_in_ram_is_read_at_the_rams_pace_once_it_is_full(plan):
+    speed = plan(gib=(4,), context_tokens=65536, ram_gbs=None).speed
+    assert speed.is_assumed
+    assert speed.full_context_tps < 64e9 / (4 * GIB) < speed.decode_tps

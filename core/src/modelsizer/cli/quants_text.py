@@ -7,7 +7,7 @@ from modelsizer.planning.wording import RUN_TYPES, VERDICTS, hardware_phrase, qu
 from modelsizer.units import GIB, format_speed
 from modelsizer.values.plan import RunType, Status
 
-_HEADER = ("  Quant", "GiB", "Runs", "On GPU", "Layers", "Context", "Tokens/s")
+_HEADER = ("  Quant", "GiB", "Runs", "On GPU", "Layers", "Context", "Tokens/s", "Filled")
 
 
 def print_quants(answer: Quants) -> None:
@@ -17,7 +17,7 @@ def print_quants(answer: Quants) -> None:
         return
     page.line()
     page.line(f"{hardware_phrase(answer.hardware)}:", "dim")
-    page.table([_row(row, row.quant == answer.recommended) for row in answer.quants], "lrlrrrr", _HEADER)
+    page.table([_row(row, row.quant == answer.recommended) for row in answer.quants], "lrlrrrrr", _HEADER)
     page.line()
     page.line(" ".join(filter(None, _notes(answer))), "dim")
     for row in answer.quants:
@@ -38,20 +38,25 @@ def _row(row: QuantRow, is_recommended: bool) -> tuple[Cell, ...]:
         "" if row.gpu_percent is None else f"{int(row.gpu_percent)}%",
         "" if row.gpu_layers is None else str(row.gpu_layers),
         f"{row.max_context_tokens:,}" if row.max_context_tokens else "",
-        "?" if row.decode_tps is None else format_speed(row.decode_tps) + ("~" if row.is_speed_assumed else " "),
+        *(_speed(speed, row.is_speed_assumed) for speed in (row.decode_tps, row.full_context_tps)),
     )
+
+
+def _speed(tokens_per_second: float | None, is_assumed: bool) -> str:
+    return "?" if tokens_per_second is None else "~" * is_assumed + format_speed(tokens_per_second)
 
 
 def _notes(answer: Quants) -> tuple[str, ...]:
     fitting = [row for row in answer.quants if row.status is Status.FITS]
-    is_cache_in_ram = any(row.run_type is RunType.KV_OFFLOAD for row in fitting)
+    asked = [row.context_tokens for row in fitting if row.context_tokens != row.max_context_tokens]
+    full = f"{asked[0]:,} tokens" if asked else "that context"
     real = [row.quant or "" for row in answer.quants if not row.is_predicted]
     predicted = f"Sizes are predicted{f', but for {real[0]}' if real else ''}." * (len(real) < len(answer.quants))
     return (
         "Layers are those on the GPU, and context is the most that they leave room for." * bool(fitting),
-        "Speed falls as the context fills, most of all with the cache in RAM." * is_cache_in_ram,
+        f"Filled is the speed with {full} in the cache." * any(row.full_context_tps for row in fitting),
         predicted,
-        "~ assumes a bandwidth." * any(row.is_speed_assumed for row in fitting),
+        "A ~ marks an assumed bandwidth." * any(row.is_speed_assumed for row in fitting),
         "Speed needs the GPU's --bandwidth." * any(row.decode_tps is None for row in fitting),
         "`modelsizer fit` with --quant gives the details and the ways out.",
     )

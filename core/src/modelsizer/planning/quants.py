@@ -32,6 +32,8 @@ class QuantRow:
     context_tokens: int | None
     max_context_tokens: int | None
     decode_tps: float | None
+    full_context_tps: float | None
+    """With `context_tokens` in the cache."""
     is_speed_assumed: bool
     command: tuple[str, ...]
 
@@ -100,6 +102,7 @@ def _row(plan: Plan) -> QuantRow:
         context_tokens=plan.context_tokens,
         max_context_tokens=plan.max_context_tokens,
         decode_tps=plan.speed.decode_tps,
+        full_context_tps=plan.speed.full_context_tps,
         is_speed_assumed=plan.speed.is_assumed,
         command=plan.command,
     )

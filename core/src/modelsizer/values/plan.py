@@ -90,6 +90,8 @@ class Speed:
     decode_tps: float | None = None
     low: float | None = None
     high: float | None = None
+    full_context_tps: float | None = None
+    """Once the whole context is in the cache."""
     note: str | None = None
     """What was assumed, or why there is no figure."""
     is_assumed: bool = False

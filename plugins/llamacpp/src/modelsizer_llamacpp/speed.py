@@ -51,14 +51,16 @@ def decode_speed(sizer: Sizer, placement: Placement, depth_tokens: int, context_
     speed = _speed_at(sizer, placement, depth_tokens)
     if speed.decode_tps is None:
         return speed
-    when_full = _speed_at(sizer, placement, context_tokens).decode_tps or 0
+    full = _speed_at(sizer, placement, context_tokens)
+    when_full = full.decode_tps or 0
     notes = (
         f"with {depth_tokens:,} tokens in the cache" if depth_tokens else "",
         f"{format_speed(when_full)} with the context full" if when_full < NOTABLE_FALL * speed.decode_tps else "",
-        f"RAM is assumed to give {ASSUMED_RAM_GBS} GB/s" if speed.is_assumed else "",
+        f"RAM is assumed to give {ASSUMED_RAM_GBS} GB/s" if full.is_assumed else "",
         "the draft model's gain is not counted" if sizer.draft else "",
     )
-    return attrs.evolve(speed, note="; ".join(filter(None, notes)) or None)
+    note = "; ".join(filter(None, notes)) or None
+    return attrs.evolve(speed, full_context_tps=when_full, is_assumed=full.is_assumed, note=note)
 
 
 def _speed_at(sizer: Sizer, placement: Placement, depth_tokens: int) -> Speed:
