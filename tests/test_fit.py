@@ -9,7 +9,7 @@ import pytest
 import modelsizer
 from command_line import LARGE_LLAMA, run, write_config
 from loopback_hub import Hub
-from modelsizer.plugin import Plan, Status, UnknownError, hookimpl
+from modelsizer.plugin import Device, Plan, Status, UnknownError, hookimpl
 from runnable_gguf import write_model
 from stored_models import write_gguf
 
@@ -133,3 +133,25 @@ def test_a_wrong_type_is_one_of_our_errors(model, function):
 def test_none_takes_the_default_and_a_card_may_be_a_number(model):
     plan = modelsizer.fit(model=model, gpu=4090, ram=32, depth=None, timeout=None, flags=["-c", 4096])
     assert plan == modelsizer.fit(str(model), gpu="4090", ram="32GB", flags="-c 4096")
+
+
+class Probe:
+    def __init__(self, *found):
+        self.found = found
+
+    @hookimpl
+    def device_probe(self):
+        if not self.found:
+            raise UnknownError("the driver is not loaded")
+        return self.found
+
+
+def test_a_card_that_hides_its_free_memory_gets_a_plan_but_no_verdict(model):
+    probe = Probe(Device(name="Card", total_bytes=1 << 40))
+    plan = modelsizer.fit(model, quant="Q8_0", ram=16, plugins={"nvidia": probe})
+    assert (plan.status, plan.run_type, "--vram" in plan.reason) == ("unknown", "gpu", True)
+
+
+def test_a_failed_probe_leaves_a_shortfall_unknown(model):
+    options = {"quant": "Q8_0", "plugins": dict.fromkeys(("nvidia", "amd", "intel", "apple"), Probe())}
+    assert [modelsizer.fit(model, ram=ram, **options).status for ram in (64, 4)] == ["fits", "unknown"]

@@ -28,7 +28,7 @@ def print_quants(answer: Quants) -> None:
 def _row(row: QuantRow, is_recommended: bool) -> tuple[Cell, ...]:
     name = styled(f"{'>' if is_recommended else ' '} {row.quant}", "bold" if is_recommended else "")
     size = "?" if row.weight_bytes is None else f"{row.weight_bytes / GIB:,.2f}"
-    if row.status is not Status.FITS or row.run_type is None:
+    if not _is_placed(row) or row.run_type is None:
         return name, size, styled(VERDICTS[row.status].lower(), STATUS_COLOURS[row.status])
     runs = RUN_TYPES[row.run_type] + ", marginal" * row.marginal
     return (
@@ -42,12 +42,17 @@ def _row(row: QuantRow, is_recommended: bool) -> tuple[Cell, ...]:
     )
 
 
+def _is_placed(row: QuantRow) -> bool:
+    """A row whose verdict is unknown may still have found room, which is worth showing."""
+    return row.status is Status.FITS or (row.status is Status.UNKNOWN and row.max_context_tokens is not None)
+
+
 def _speed(tokens_per_second: float | None, is_assumed: bool) -> str:
     return "?" if tokens_per_second is None else "~" * is_assumed + format_speed(tokens_per_second)
 
 
 def _notes(answer: Quants) -> tuple[str, ...]:
-    fitting = [row for row in answer.quants if row.status is Status.FITS]
+    fitting = list(filter(_is_placed, answer.quants))
     asked = [row.context_tokens for row in fitting if row.context_tokens != row.max_context_tokens]
     full = f"{asked[0]:,} tokens" if asked else "that context"
     real = [row.quant or "" for row in answer.quants if not row.is_predicted]

@@ -34,7 +34,14 @@ def probe_hardware(registry: Registry, machine: Callable[[], Machine] = Machine)
     warnings = [warning for probe in probes for warning in probe.warnings]
     if not probes:
         warnings.append("No device probe is installed, so no GPU was looked for. Name one with --gpu or --vram.")
-    return Hardware(devices=tuple(found), ram=sharing_bandwidth(ram, found), probed=True, warnings=tuple(warnings))
+    is_blind = not found and (not probes or any(probe.failure for probe in probes))
+    return Hardware(
+        devices=tuple(found),
+        ram=sharing_bandwidth(ram, found),
+        probed=True,
+        why_maybe_more="a GPU may have been missed. Name it with --gpu, or give --vram 0." if is_blind else None,
+        warnings=tuple(warnings),
+    )
 
 
 def sharing_bandwidth(ram: Ram, found: list[Device]) -> Ram:

@@ -79,14 +79,18 @@ def _usable(hardware: Hardware, asked_for: Backend | None) -> Hardware:
     backend = max(devices, key=lambda device: (device.backend is asked_for, device.total_bytes or 0)).backend
     used = [device for device in devices if device.backend is backend or asked_for is Backend.VULKAN]
     warnings = [f"{device.name} needs another backend, and is left out." for device in devices if device not in used]
+    why_maybe_less = None
     for index, device in enumerate(used):
         if device.free_bytes is None and device.total_bytes:
-            warnings.append(f"{device.name} does not tell its free memory, so all of it is taken as free.")
+            why_maybe_less = (
+                f"{device.name} does not tell its free memory, and was taken as empty. Give it with --vram."
+            )
             used[index] = attrs.evolve(device, free_bytes=device.total_bytes)
     return attrs.evolve(
         hardware,
         devices=tuple(used),
         ram=_with_carve_out(hardware.ram, used[0]),
+        why_maybe_less=why_maybe_less,
         warnings=(*hardware.warnings, *warnings),
     )
 

@@ -17,8 +17,9 @@ from modelsizer.registry.manager import Registry
 from modelsizer.sizing.media import cost_media
 from modelsizer.units import parse_tokens
 from modelsizer.values.basis import Basis
+from modelsizer.values.hardware import Hardware
 from modelsizer.values.model import Model
-from modelsizer.values.plan import Plan, Status, Workload
+from modelsizer.values.plan import Plan, RunType, Status, Workload
 
 DEFAULT_ENGINE = "llama.cpp"
 
@@ -87,7 +88,7 @@ class Planner:
             elif self._media.why_unknown and plan.status is Status.FITS:
                 reason = f"It fits, but what the media add is not known. {self._media.why_unknown}"
                 plan = attrs.evolve(plan, status=Status.UNKNOWN, reason=reason)
-        source = self.model.origin.name
+        plan, source = _doubted(plan, self.hardware), self.model.origin.name
         return attrs.evolve(plan, source=source, engine=self.engine, warnings=tuple(dict.fromkeys(warnings)))
 
     def _ask(self, workload: Workload) -> Plan:
@@ -118,6 +119,14 @@ def _source_options(options: Mapping[str, Any]) -> SourceOptions:
     """All that is not the planner's own, so that the loader refuses a misspelt name."""
     own = PlanOptions.__annotations__.keys() - SourceOptions.__annotations__.keys()
     return cast(SourceOptions, {name: value for name, value in options.items() if name not in own})
+
+
+def _doubted(plan: Plan, hardware: Hardware) -> Plan:
+    """A verdict is unknown where what the probes could not tell might overturn it."""
+    is_on_gpu = plan.run_type is not RunType.CPU
+    doubts = {Status.FITS: is_on_gpu and hardware.why_maybe_less, Status.DOES_NOT_FIT: hardware.why_maybe_more}
+    doubt = doubts.get(plan.status)
+    return attrs.evolve(plan, status=Status.UNKNOWN, reason=f"{plan.reason} But {doubt}") if doubt else plan
 
 
 def _workload(options: PlanOptions) -> Workload:

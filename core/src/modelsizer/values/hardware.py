@@ -69,4 +69,8 @@ class Hardware:
     """None leaves it to the engine."""
     probed: bool = False
     """The devices are this machine's."""
+    why_maybe_less: str | None = None
+    """Set if the devices may have less room than is stated, so that a fit is unknown. It follows a "But"."""
+    why_maybe_more: str | None = None
+    """The same, if a GPU may have been missed, so that a plan that does not fit is unknown."""
     warnings: tuple[str, ...] = ()
