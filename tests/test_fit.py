@@ -1,6 +1,7 @@
 """`fit` and `quants` on the command line and in the library."""
 
 import io
+import re
 import shlex
 import sys
 
@@ -42,7 +43,15 @@ def test_a_file_that_is_no_language_model_exits_with_4(tmp_path, command):
 
 
 @pytest.mark.parametrize(
-    "arguments", [("--engine", "ollama"), ("--quant", "Q9_Z"), ("extra",), ("--context", "lots"), ("--", "-c")]
+    "arguments",
+    [
+        ("--engine", "ollama"),
+        ("--quant", "Q9_Z"),
+        ("extra",),
+        ("--context", "lots"),
+        ("--", "-c"),
+        ("--", "--gpu", "4090"),
+    ],
 )
 def test_wrong_usage_exits_with_2(model, arguments):
     finished = run("fit", model, *CARD, *arguments)
@@ -155,3 +164,28 @@ def test_a_card_that_hides_its_free_memory_gets_a_plan_but_no_verdict(model):
 def test_a_failed_probe_leaves_a_shortfall_unknown(model):
     options = {"quant": "Q8_0", "plugins": dict.fromkeys(("nvidia", "amd", "intel", "apple"), Probe())}
     assert [modelsizer.fit(model, ram=ram, **options).status for ram in (64, 4)] == ["fits", "unknown"]
+
+
+@pytest.mark.parametrize("pinned", [("--context", "64k"), ("--", "-c", "65536", "-ngl", "99")])
+def test_each_way_out_gives_what_it_promised(model, pinned):
+    asked = ["fit", "--json", model, *CARD, "--quant", "Q8_0"]
+    ways = [way for way in run(*asked, *pinned).json["alternatives"] if way["arguments"]]
+    assert len(ways) >= 2
+    for way in ways:
+        is_before = "--" in pinned and way["arguments"][0] != "--"
+        plan = run(*asked, *((*way["arguments"], *pinned) if is_before else (*pinned, *way["arguments"]))).json
+        assert f"{plan['reason'][3:-1]}, for {plan['context_tokens']:,} tokens" in way["cost"]
+
+
+def test_the_memory_that_is_said_to_be_needed_is_enough(model):
+    ram, vram = (
+        re.search(r"[\d.]+ GiB", way.cost)[0]
+        for way in modelsizer.fit(model, quant="Q8_0", vram=2, ram=2).alternatives[-2:]
+    )
+    assert modelsizer.fit(model, quant="Q8_0", vram=2, ram=ram).status == "fits"
+    assert modelsizer.fit(model, quant="Q8_0", vram=vram, ram=8).run_type == "gpu"
+
+
+def test_a_mac_is_offered_a_higher_limit_instead_of_another_card(model):
+    plan = modelsizer.fit(model, quant="Q8_0", gpu="M2 16GB", context="24k")
+    assert "iogpu.wired_limit_mb" in plan.alternatives[-1].cost

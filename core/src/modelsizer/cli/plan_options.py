@@ -15,6 +15,8 @@ from modelsizer.values.plan import Plan, Status
 
 EngineOption = Annotated[str, Option("--engine", metavar="NAME", help="llama.cpp or vllm.")]
 EXITS = {Status.FITS: Exit.ANSWERED, Status.DOES_NOT_FIT: Exit.DOES_NOT_FIT, Status.UNKNOWN: Exit.UNKNOWN}
+# Our options that no engine has. After the `--` they would silently be left out of the plan.
+_NO_ENGINE_FLAGS = ("--quant", "--context", "--sequences", "--engine", "--gpu", "--vram", "--ram", "--json", "--html")
 HtmlOption = Annotated[
     str | None, Option(metavar="FILE", help="Also write a page that compares every quant at every context.")
 ]
@@ -47,6 +49,9 @@ def model_and_flags(words: Sequence[str] | None) -> tuple[str | None, tuple[str,
     """The parser drops the `--`, so the engine's flags are known by their dash."""
     words = tuple(words or ())
     model, flags = (words[0], words[1:]) if words and not words[0].startswith("-") else (None, words)
+    flags = tuple(word for word in flags if word != "--")  # a way out brings its own
+    if ours := next((word for word in flags if word.partition("=")[0] in _NO_ENGINE_FLAGS), None):
+        raise UsageError(f"{ours} is modelsizer's own option. Put it before the --.")
     if flags and not flags[0].startswith("-"):
         raise UsageError(
             f"{flags[0]!r} is a second MODEL or a stray word. Quote a name with spaces, and put -- before the "

@@ -73,7 +73,7 @@ def solve(request: Request, checkpoint: Checkpoint, *, may_offload_kv: bool = Tr
     """With no context asked for, place the model for a modest one, and then take all that the placement allows."""
     sizer = _sizer(request, checkpoint)
     asked_size = _asked_context_size(request, sizer)
-    context_size = asked_size or _planning_tokens(request, sizer) * sizer.settings.sequences
+    context_size = least_context_size(request, sizer)
     limit_tokens = sizer.layout.context_limit or sizer.settings.cells(context_size).sequence_tokens
     if request.flags.pins_placement:
         placement = pinned_placement(sizer, request.flags)
@@ -96,6 +96,11 @@ def solve(request: Request, checkpoint: Checkpoint, *, may_offload_kv: bool = Tr
         max_context_tokens=largest_size // sizer.settings.sequences or None,
         pools=pools,
     )
+
+
+def least_context_size(request: Request, sizer: Sizer) -> int:
+    """The `-c` that the model is placed for."""
+    return _asked_context_size(request, sizer) or _planning_tokens(request, sizer) * sizer.settings.sequences
 
 
 def _sizer(request: Request, checkpoint: Checkpoint) -> Sizer:

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 
 from modelsizer.plugin import Alternative, RunType, SettingsError, Status, UnknownError, format_bytes, format_speed
 from modelsizer_llamacpp.choice import first_that, is_quant_open, nominal_bits, quant_choices
-from modelsizer_llamacpp.flags import Flags
-from modelsizer_llamacpp.memory import overflows
 from modelsizer_llamacpp.request import Request
-from modelsizer_llamacpp.search import Search, fits, largest_context_size, pinned_placement
+from modelsizer_llamacpp.search import Search, fits, largest_context_size
 from modelsizer_llamacpp.settings import is_quantized
-from modelsizer_llamacpp.solution import Solution, solve
+from modelsizer_llamacpp.shortfall import more_memory
+from modelsizer_llamacpp.solution import PLANNING_TOKENS, Solution, solve
 from modelsizer_llamacpp.wording import placement_phrase
 
 LEAST_USEFUL_TOKENS = 1024
@@ -23,7 +22,7 @@ def ways_out(solution: Solution) -> tuple[Alternative, ...]:
     is_spilling = solution.run_type is not RunType.GPU and bool(solution.sizer.gpus)
     if solution.status is Status.UNKNOWN or (solution.status is Status.FITS and not is_spilling):
         return ()
-    ways = (_other_placement, _less_context, _smaller_cache, _smaller_quant, _smaller_batch, _no_projector, _memory)
+    ways = (_other_placement, _less_context, _smaller_cache, _smaller_quant, _smaller_batch, _no_projector, more_memory)
     return tuple(alternative for way in ways for alternative in way(solution))
 
 
@@ -43,11 +42,11 @@ def _other_placement(solution: Solution) -> Iterator[Alternative]:
     words += ["-kvo"] * (request.flags.kv_on_gpu is False) + ["-dev", "none"] * (not placement.uses_gpus)
     change = {RunType.EXPERT_OFFLOAD: "Experts in RAM", RunType.GPU: "Another placement"}.get(other.run_type)
     price = "slows less as the context fills" if solution.run_type is RunType.KV_OFFLOAD else ""
-    yield _offer(solution, other, change or "Layers in RAM", price, flags=words)
+    yield _offer(solution, other, change or "Layers in RAM", price, ["--", *words])
 
 
 def _less_context(solution: Solution) -> Iterator[Alternative]:
-    """As much as keeps the model wholly on the GPU, or failing that, as much as fits at all."""
+    """As much as keeps the model wholly on the GPU, or else as much as fits at all, or else a modest one."""
     request, sizer = solution.request, solution.sizer
     tokens = solution.cells.sequence_tokens
 
@@ -58,12 +57,15 @@ def _less_context(solution: Solution) -> Iterator[Alternative]:
         return fits(sizer, solution.placement if request.flags.pins_placement else Search(sizer, size).best(), size)
 
     goals = [is_whole] * (bool(sizer.gpus) and not request.flags.pins_placement)
-    for goal in goals + [is_placed] * (solution.status is Status.DOES_NOT_FIT):
-        size = largest_context_size(sizer, tokens, goal)
-        if size >= LEAST_USEFUL_TOKENS * sizer.settings.sequences:
+    goals += [is_placed] * (solution.status is Status.DOES_NOT_FIT)
+    sequences = sizer.settings.sequences
+    for size in (*(largest_context_size(sizer, tokens, goal) for goal in goals), PLANNING_TOKENS * sequences):
+        if LEAST_USEFUL_TOKENS * sequences <= size < solution.context_size:
             other = solve(request.with_flags(context_size=size), solution.checkpoint)
             if _is_better(other, solution):
-                yield _offer(solution, other, "Less context", "", flags=["-c", str(size)])
+                is_pinned = request.flags.context_size is not None
+                words = ["--", "-c", str(size)] if is_pinned else ["--context", str(size // sequences)]
+                yield _offer(solution, other, "Less context", "", words)
                 return
 
 
@@ -91,7 +93,7 @@ def _tried(solution: Solution, request: Request, change: str, price: str, flags:
     except SettingsError:  # the engine would refuse that setting for this model
         return
     if _is_better(other, solution):
-        yield _offer(solution, other, change, price, flags=flags.split())
+        yield _offer(solution, other, change, price, ["--", *flags.split()])
 
 
 def _smaller_quant(solution: Solution) -> Iterator[Alternative]:
@@ -99,33 +101,15 @@ def _smaller_quant(solution: Solution) -> Iterator[Alternative]:
     smaller = [quant for quant in quant_choices(request) if nominal_bits(quant) < bits]
     solved = functools.cache(lambda quant: solve(request, request.checkpoint(quant)))
     try:
-        other = first_that(lambda other: other.is_all_on_gpu, solved, smaller) if solution.sizer.gpus else None
-        if solution.status is Status.DOES_NOT_FIT:
-            fitting = first_that(lambda other: other.status is Status.FITS, solved, smaller)
-            others = [fitting] if fitting is other else [fitting, other]
-        else:
-            others = [other]
+        better = first_that(lambda other: _is_better(other, solution), solved, smaller)
+        whole = first_that(lambda other: other.is_all_on_gpu, solved, smaller) if solution.sizer.gpus else None
     except UnknownError:  # no other quant can be predicted from this file
         return
-    for other in filter(None, others):
+    for other in filter(None, [better] if better is whole else [better, whole]):
         quant = other.checkpoint.variant or ""
         loss = "a large" if nominal_bits(quant) < 3 else "a clear" if nominal_bits(quant) < 4 else "a small"
         change = f"A smaller quant, {quant} ({format_bytes(other.checkpoint.bytes)})"
-        yield _offer(solution, other, change, f"{loss} loss of quality", flags=[])
-
-
-def _memory(solution: Solution) -> Iterator[Alternative]:
-    sizer, host = solution.sizer, solution.pools[0]
-    if overflows(host):
-        needed_bytes = (sizer.hardware.ram.free_bytes or 0) - (host.spare_bytes or 0)
-        yield Alternative(change="More RAM", cost=f"it needs {format_bytes(needed_bytes)} free")
-    if sizer.gpus:
-        _, *pools = sizer.pools(pinned_placement(sizer, Flags()), solution.context_size)
-        if any(map(overflows, pools)):
-            needed_bytes = sum(pool.used_bytes + pool.reserve_bytes for pool in pools)
-            tokens = solution.cells.sequence_tokens
-            cost = f"{format_bytes(needed_bytes)} would hold all of it, with {tokens:,} tokens"
-            yield Alternative(change="More GPU memory", cost=cost)
+        yield _offer(solution, other, change, f"{loss} loss of quality", [])
 
 
 def _is_better(other: Solution, solution: Solution) -> bool:
@@ -135,11 +119,11 @@ def _is_better(other: Solution, solution: Solution) -> bool:
     return gains or solution.status is Status.DOES_NOT_FIT
 
 
-def _offer(solution: Solution, other: Solution, change: str, price: str, flags: list[str]) -> Alternative:
+def _offer(solution: Solution, other: Solution, change: str, price: str, words: list[str]) -> Alternative:
     speed = other.speed.decode_tps
     pace = f", at about {format_speed(speed)} tokens/s" if speed else ""
     outcome = f"runs {placement_phrase(other)}, for {other.cells.sequence_tokens:,} tokens{pace}"
     # Left open, the quant might be chosen anew.
     names_quant = other.checkpoint is not solution.checkpoint or is_quant_open(solution.request)
-    arguments = ["--quant", other.checkpoint.variant or ""] * names_quant + ["--"] * bool(flags) + flags
+    arguments = ["--quant", other.checkpoint.variant or ""] * names_quant + words
     return Alternative(change=change, cost="; ".join(filter(None, (outcome, price))), arguments=tuple(arguments))

@@ -1,0 +1,50 @@
+"""How much memory a plan that spills or does not fit would need."""
+
+from collections.abc import Iterator
+
+import attrs
+
+from modelsizer.plugin import Alternative, Backend, Status, format_bytes
+from modelsizer_llamacpp.flags import Flags
+from modelsizer_llamacpp.memory import GIB, MIB, Sizer, overflows
+from modelsizer_llamacpp.search import most, pinned_placement
+from modelsizer_llamacpp.settings import Placement
+from modelsizer_llamacpp.solution import Solution, least_context_size
+
+# A figure is rounded up to this, so that it is enough as printed.
+STEP_BYTES = GIB // 4
+MOST_STEPS = 1 << 20
+
+
+def more_memory(solution: Solution) -> Iterator[Alternative]:
+    sizer, size = solution.sizer, least_context_size(solution.request, solution.sizer)
+    is_unified = any(gpu.unified for gpu in sizer.gpus)
+    if overflows(solution.pools[0]):
+        needed = format_bytes(_least_ram_bytes(sizer, solution.placement, size))
+        yield Alternative(change="More memory" if is_unified else "More RAM", cost=f"it needs {needed} free")
+    if not sizer.gpus:
+        return
+    host, *pools = sizer.pools(pinned_placement(sizer, Flags()), size)
+    if not any(map(overflows, pools)):
+        return
+    needed_bytes = -(-sum(pool.used_bytes + pool.reserve_bytes for pool in pools) // STEP_BYTES) * STEP_BYTES
+    cost = (
+        f"{format_bytes(needed_bytes)} would hold all of it, with {sizer.settings.cells(size).sequence_tokens:,} tokens"
+    )
+    if not is_unified:
+        yield Alternative(change="More GPU memory", cost=cost)
+    elif not overflows(host) and solution.status is Status.FITS:
+        is_mac = sizer.gpus[0].backend is Backend.METAL
+        how = f"; set the sysctl iogpu.wired_limit_mb to {needed_bytes // MIB}, which leaves macOS less" * is_mac
+        yield Alternative(change="A larger share of the memory for the GPU", cost=cost + how)
+
+
+def _least_ram_bytes(sizer: Sizer, placement: Placement, context_size: int) -> int:
+    """Searched for, as the reserve grows with the RAM."""
+
+    def is_short(steps: int) -> bool:
+        ram = attrs.evolve(sizer.hardware.ram, total_bytes=steps * STEP_BYTES, free_bytes=steps * STEP_BYTES)
+        larger = attrs.evolve(sizer, hardware=attrs.evolve(sizer.hardware, ram=ram))
+        return overflows(larger.pools(placement, context_size)[0])
+
+    return (most(MOST_STEPS, is_short) + 1) * STEP_BYTES
