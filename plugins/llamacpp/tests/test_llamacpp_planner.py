@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from modelsizer.plugin import Device, Origin
+from modelsizer.plugin import Backend, Basis, Device, Origin
 
 GIB = 1 << 30
 
@@ -128,3 +128,16 @@ def test_a_cache_in_ram_is_read_at_the_rams_pace_once_it_is_full(plan):
     speed = plan(gib=(4,), context_tokens=65536, ram_gbs=None).speed
     assert speed.is_assumed
     assert speed.full_context_tps < 64e9 / (4 * GIB) < speed.decode_tps
+
+
+def test_what_llama_cpp_may_refuse_is_said(plan, checkpoint):
+    assert "architecture 'made-up'" in plan(checkpoint=checkpoint(engine_basis=Basis.ESTIMATED)).warnings[0]
+    cards = [Device(name="card", backend=backend, free_bytes=8 * GIB) for backend in (Backend.CUDA, Backend.ROCM)]
+    assert "each one's backend" in plan(gib=cards).warnings[0]
+
+
+def test_the_single_quant_of_gpt_oss_is_explained(plan, checkpoint):
+    native = checkpoint(keys={"architecture": "gpt-oss"})
+    found = plan(checkpoint=native, quants={"Q8_0": native}, any_quant=True)
+    assert found.quant_choices == ("Q8_0",)
+    assert "Only one quant" in found.warnings[0]

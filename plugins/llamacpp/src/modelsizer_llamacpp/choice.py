@@ -52,7 +52,7 @@ def choose_quant(request: Request) -> tuple[Solution, str]:
     choices = quant_choices(request)
     solved = functools.cache(lambda quant: solve(request, request.checkpoint(quant)))
     if len(choices) == 1:
-        return solved(choices[0]), "The model was released in this form, and other quants save little."
+        return solved(choices[0]), "It is the form that the model was released in."
 
     def largest(least_bits: float, most_bits: float, holds: Callable[[Solution], bool]) -> Solution | None:
         return first_that(holds, solved, [quant for quant in choices if least_bits <= nominal_bits(quant) < most_bits])

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from modelsizer.plugin import Basis, Checkpoint, Hardware, Model, Plan, Scheme, Status, Workload, hookimpl
 from modelsizer_llamacpp import wording
+from modelsizer_llamacpp.cautions import cautions
 from modelsizer_llamacpp.choice import choose_quant, is_quant_open, quant_choices
 from modelsizer_llamacpp.flags import parse_flags
 from modelsizer_llamacpp.launch import launch_line
@@ -51,5 +52,5 @@ def plan_memory(
         speed=solution.speed,
         command=launch_line(solution),
         alternatives=ways_out(solution) if workload.with_alternatives and not unknown_reason else (),
-        warnings=(*checkpoint.warnings, *wording.warnings(solution)),
+        warnings=(*checkpoint.warnings, *cautions(solution)),
     )

@@ -5,7 +5,7 @@ from string import ascii_letters
 
 import attrs
 
-from modelsizer.plugin import Checkpoint, Device, Hardware, Model, Scheme, SettingsError, Workload
+from modelsizer.plugin import Checkpoint, Device, Hardware, Model, Scheme, SettingsError, UnknownError, Workload
 from modelsizer_llamacpp.flags import MOST_SLOTS, Flags
 from modelsizer_llamacpp.layout import Layout, expert_pattern, lay_out
 from modelsizer_llamacpp.settings import SERVER_SLOTS, Settings
@@ -36,6 +36,8 @@ class Request:
         return checkpoint if checkpoint and checkpoint.format == FORMAT else None
 
     def layout(self, checkpoint: Checkpoint) -> Layout:
+        if checkpoint.engine_caches is None and self.model.unknown:
+            raise UnknownError(self.model.unknown[0])
         patterns = tuple(pattern for pattern, buffer in self.flags.overrides if buffer == "CPU")
         if patterns and self.flags.cpu_moe_layers:
             patterns += (expert_pattern(self.flags.cpu_moe_layers),)

@@ -1,4 +1,4 @@
-"""A solution in words: the reason for its verdict, its settings, and what to beware of."""
+"""A solution in words: the reason for its verdict, and its settings."""
 
 import shlex
 from collections.abc import Iterator
@@ -7,11 +7,7 @@ from modelsizer.plugin import RunType, Status, format_bytes
 from modelsizer_llamacpp.companions import PROJECTOR_PLACEHOLDER
 from modelsizer_llamacpp.launch import download_line, predicted_file
 from modelsizer_llamacpp.memory import overflows
-from modelsizer_llamacpp.request import MOST_GPUS
-from modelsizer_llamacpp.settings import padded
 from modelsizer_llamacpp.solution import Solution
-
-BUILD = "9222"
 
 
 def reason(solution: Solution) -> str:
@@ -81,32 +77,3 @@ def unknown_reason(solution: Solution) -> str | None:
     if layout.is_output_overridden:
         return "-ot names the output, and only tensors of layers are modelled. The figures leave that out."
     return None
-
-
-def warnings(solution: Solution) -> Iterator[str]:
-    request, flags, workload = solution.request, solution.request.flags, solution.request.workload
-    tokens, limit = solution.cells.sequence_tokens, solution.sizer.layout.context_limit
-    if flags.unmodelled:
-        yield f"Not modelled, but carried into the launch line: {', '.join(dict.fromkeys(flags.unmodelled))}."
-    if flags.uncounted:
-        yield f"The figures leave out what {flags.uncounted[0]} takes or moves, so leave room for it with --reserve."
-    if flags.ignored:
-        yield f"{flags.ignored[0]} is left out: the MODEL argument names the model."
-    if flags.context_size is not None and workload.context_tokens not in (None, tokens):
-        yield f"-c wins over --context, and gives a sequence {tokens:,} tokens."
-    if flags.slots and workload.sequences not in (None, flags.slots):
-        yield "-np wins over --sequences."
-    if flags.gpu_layers and not solution.sizer.gpus:
-        yield "-ngl is left out: there is no GPU. Name one with --gpu or --vram."
-    if limit and tokens > padded(limit):
-        yield f"The context of {tokens:,} tokens is more than the model's limit of {limit:,}."
-    if workload.depth_tokens > solution.cells.stream:
-        yield f"The depth is more than the context, so the speed is that at {solution.cells.stream:,} tokens."
-    if workload.engine_version and workload.engine_version.lower().removeprefix("b") != BUILD:
-        yield f"The rules are those of llama.cpp build {BUILD}, not {workload.engine_version}."
-    if solution.speed.is_assumed:
-        yield "The RAM's bandwidth is assumed. Give it with --ram-bandwidth for a closer speed."
-    if len(request.hardware.devices) > MOST_GPUS:
-        yield f"llama.cpp uses at most {MOST_GPUS} GPUs. Choose them with --device."
-    if len({gpu.name for gpu in solution.sizer.gpus}) > 1 and solution.placement.uses_gpus:
-        yield "-ts takes the cards in the order of `llama-server --list-devices`. Check that it is the order here."
