@@ -238,5 +238,5 @@ def test_ctrl_c_ends_a_stalled_run_quietly(hub):
 def test_a_mistyped_path_is_named_before_the_hubs_refusal(hub, monkeypatch, model):
     monkeypatch.chdir(hub.root)
     finished = run("size", model)
-    assert (finished.code, len(finished.err.splitlines())) == (1, 2)
+    assert (finished.code, len(finished.err.splitlines())) == (1, 1)
     assert finished.err.startswith(f"error: {model.partition(':')[0]}: no such file or folder.")

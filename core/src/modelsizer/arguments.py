@@ -8,7 +8,8 @@ from typing import Any, ParamSpec, TypeVar, Union, get_args, get_origin
 
 from modelsizer.errors import UsageError
 
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 
 # What does as well as the annotated type: numpy's numbers, and a list for a tuple.
 _WIDER: dict[Any, Any] = {int: Integral, float: Real, tuple: Sequence}

@@ -8,7 +8,7 @@ import attrs
 
 from modelsizer.config import Config
 from modelsizer.describing import Describer
-from modelsizer.errors import ConfigError, NotFoundError, UnknownError, UsageError
+from modelsizer.errors import ConfigError, NotFoundError, UnknownError
 from modelsizer.options import SourceOptions
 from modelsizer.registry.manager import Registry
 from modelsizer.sources import open_source
@@ -34,8 +34,6 @@ class Loader:
     """Serves one library call."""
 
     def __init__(self, options: SourceOptions) -> None:
-        if strange := options.keys() - SourceOptions.__annotations__.keys():
-            raise UsageError(f"There is no argument named {min(strange)!r}.")
         self.options = options
         self.registry = Registry(options.get("plugins"), options.get("plugin"))
         self._sources: dict[str, Source] = {}

@@ -2,15 +2,15 @@
 
 import os
 import shlex
-from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from collections.abc import Sequence
+from typing import Any
 
 import attrs
 
 from modelsizer.errors import UnknownError, UsageError
 from modelsizer.hardware.resolve import resolve_hardware
 from modelsizer.loading import Loader
-from modelsizer.options import PlanOptions, SourceOptions
+from modelsizer.options import PlanOptions
 from modelsizer.planning.shelf import Shelf
 from modelsizer.registry.claims import Claim, Group
 from modelsizer.registry.manager import Registry
@@ -29,7 +29,7 @@ class Setup:
 
     def __init__(self, options: PlanOptions) -> None:
         self.options = options
-        self.loader = Loader(_source_options(options))
+        self.loader = Loader(options)
         self.workload = _workload(options)
         self.engine = _engine_name(self.loader.registry, options.get("engine") or DEFAULT_ENGINE)
         self.flags = _words(options.get("flags") or ())
@@ -113,12 +113,6 @@ class Planner:
 
         hint = install_hint(Group.ENGINES, self.engine) or ""
         raise UnknownError(f"No installed plugin plans for {self.engine}. {hint}".strip())
-
-
-def _source_options(options: Mapping[str, Any]) -> SourceOptions:
-    """All that is not the planner's own, so that the loader refuses a misspelt name."""
-    own = PlanOptions.__annotations__.keys() - SourceOptions.__annotations__.keys()
-    return cast(SourceOptions, {name: value for name, value in options.items() if name not in own})
 
 
 def _doubted(plan: Plan, hardware: Hardware) -> Plan:

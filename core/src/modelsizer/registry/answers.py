@@ -97,10 +97,8 @@ def _file_sets(answer: Any) -> Faults:
     yield from _wrong_type(answer, tuple)
     for file_set in answer:
         yield from _wrong_type(file_set, FileSet)
-        for names in (file_set.files, file_set.companions):
-            yield from _wrong_type(names, tuple)
-            for name in names:
-                yield from _wrong_type(name, str)
+        yield from _names(file_set.files)
+        yield from _names(file_set.companions)
 
 
 def _names(answer: Any) -> Faults:

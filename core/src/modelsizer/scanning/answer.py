@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Unpack, cast
 
-from modelsizer.errors import UsageError
+from modelsizer.arguments import checked
 from modelsizer.frozen import frozen
 from modelsizer.options import PlanOptions, ScanOptions
 from modelsizer.planning.planner import Setup
@@ -31,6 +31,7 @@ class Scan:
     warnings: tuple[str, ...]
 
 
+@checked
 def scan(folders: Folder | Iterable[Folder] | None = None, **options: Unpack[ScanOptions]) -> Scan:
     """Size the models in some folders, and say whether each fits the hardware, by default this machine.
 
@@ -63,8 +64,6 @@ def scan(folders: Folder | Iterable[Folder] | None = None, **options: Unpack[Sca
 
 
 def _setup(options: ScanOptions) -> Setup:
-    if strange := options.keys() - ScanOptions.__annotations__.keys():
-        raise UsageError(f"There is no argument named {min(strange)!r}.")
     planning: dict[str, Any] = {**options, "progress": None, "offline": True}
     setup = Setup(cast(PlanOptions, planning))
     setup.loader.registry.drop_unchosen_fallbacks()
