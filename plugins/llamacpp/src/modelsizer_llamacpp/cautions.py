@@ -43,7 +43,7 @@ def _of_model(solution: Solution) -> Iterator[str]:
         yield "The model states no context limit, so the context is not held against one."
     if solution.checkpoint.files and solution.checkpoint.engine_basis is not Basis.EXACT:
         architecture = solution.checkpoint.metadata.get("general.architecture")
-        yield f"llama.cpp build {BUILD} is not known to load the architecture {architecture!r}. It may need a newer one."
+        yield f"llama.cpp build {BUILD} is not known to load the architecture {architecture!r}."
     if request.workload.any_quant and len(quant_choices(request)) == 1:
         yield "Only one quant is listed: the experts were released in MXFP4, and keep it in every other quant."
 
