@@ -85,7 +85,8 @@ class Graph:
         return Peak(self._bytes(self._scores), self._bytes(rest) + beside_bytes)
 
     def _feed_forward(self, layer: Layer) -> Peak:
-        inner = max(3 * layer.feed_forward_width, 2 * layer.expert_output_width, 5 * layer.recurrent_width)
+        widths = 1.5 if layer.is_ungated else 3
+        inner = max(widths * layer.feed_forward_width, 2 * layer.expert_output_width, 5 * layer.recurrent_width)
         return Peak(0, self._bytes(0.5 * self._mask + 4 * self._width + inner))
 
     def _staging_peaks(self, share: Share, placement: Placement, is_chunked: bool) -> Iterator[Peak]:

@@ -44,6 +44,8 @@ class Layer:
     feed_forward_width: int = 0
     expert_output_width: int = 0
     has_ungated_experts: bool = False
+    is_ungated: bool = False
+    """Its feed-forward block is one projection up and one down."""
 
 
 @attrs.frozen
@@ -71,6 +73,7 @@ class LayerBuilder:
         downs = [tensor for tensor in matrices if ".ffn_down" in tensor.name]
         inputs = [tensor for tensor in matrices if state_elements and any(n in tensor.name for n in _RECURRENT_INPUTS)]
         experts = [tensor.name for tensor in matrices if _is_expert(tensor)]
+        feed_forward_parameters = sum(tensor.parameters for tensor in matrices if ".ffn_" in tensor.name)
         movable = {tensor.name for tensor in tensors if self.is_movable(tensor.name)}
         return Layer(
             resident=self.tensors([tensor for tensor in tensors if tensor.name not in movable]),
@@ -82,6 +85,7 @@ class LayerBuilder:
             feed_forward_width=max((tensor.shape[-1] * self._used(tensor) for tensor in downs), default=0),
             expert_output_width=sum(tensor.shape[-2] * self._used(tensor) for tensor in downs if _is_expert(tensor)),
             has_ungated_experts=bool(experts) and not any("gate" in name for name in experts),
+            is_ungated=feed_forward_parameters == 2 * sum(tensor.parameters for tensor in downs),
         )
 
     def tensors(self, tensors: Sequence[StoredTensor]) -> Tensors:
