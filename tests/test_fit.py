@@ -166,7 +166,7 @@ def test_a_failed_probe_leaves_a_shortfall_unknown(model):
     assert [modelsizer.fit(model, ram=ram, **options).status for ram in (64, 4)] == ["fits", "unknown"]
 
 
-@pytest.mark.parametrize("pinned", [("--context", "64k"), ("--", "-c", "65536", "-ngl", "99")])
+@pytest.mark.parametrize("pinned", [("--context", "64k"), ("--", "-c", "24576", "-ngl", "99")])
 def test_each_way_out_gives_what_it_promised(model, pinned):
     asked = ["fit", "--json", model, *CARD, "--quant", "Q8_0"]
     ways = [way for way in run(*asked, *pinned).json["alternatives"] if way["arguments"]]
