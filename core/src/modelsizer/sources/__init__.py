@@ -28,5 +28,5 @@ def open_source(model: str, options: SourceOptions) -> Source:
         return open_repository(origin, settings)
     except (AccessError, NetworkError, NotFoundError) as error:
         if note := missing_path_note(model):
-            raise type(error)(f"{note} It was also tried as a Hub id. {error}") from error
+            raise type(error)(f"{note} As a Hub id: {str(error).split(': ', 1)[-1]}") from error
         raise
