@@ -113,6 +113,13 @@ def test_wrong_usage(llama, flags):
     assert run("size", llama, *flags).code == 2
 
 
+def test_an_unexpected_failure_is_one_line_too(llama, monkeypatch):
+    monkeypatch.setattr("modelsizer.sizing.answer.count_parameters", lambda model: 1 / 0)
+    failed = run("size", llama)
+    assert (failed.code, len(failed.err.splitlines())) == (1, 1)
+    assert "Traceback" in run("size", llama, "--verbose").err
+
+
 def test_a_model_with_no_command_gets_a_hint():
     finished = run("Qwen/Qwen3-8B")
     assert (finished.code, "modelsizer size Qwen/Qwen3-8B" in finished.err) == (2, True)

@@ -34,6 +34,10 @@ def command(**groups: Callable[..., Any]) -> Callable[[Callable[..., Exit]], Cal
                 code = function(**arguments)
             except ModelSizerError as error:
                 code = arguments["output"].fail(error)
+            except (typer.Abort, BrokenPipeError):
+                raise
+            except Exception as error:
+                code = arguments["output"].fail(_unexpected(error))
             sys.stdout.flush()  # typer ends quietly on a closed pipe, which the interpreter's own last flush does not
             raise typer.Exit(code.value)
 
@@ -43,6 +47,12 @@ def command(**groups: Callable[..., Any]) -> Callable[[Callable[..., Exit]], Cal
         return run
 
     return decorate
+
+
+def _unexpected(cause: Exception) -> ModelSizerError:
+    error = ModelSizerError(f"{type(cause).__name__}: {cause}. If that is our fault, report it with --verbose.")
+    error.__cause__ = cause
+    return error
 
 
 def _output_options(

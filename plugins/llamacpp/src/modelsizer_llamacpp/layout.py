@@ -34,7 +34,6 @@ class Layout:
     heads: int
     context_limit: int | None
     head_widths: frozenset[int]
-    is_latent: bool
     overridden: bool
     """`-ot` chose the movable tensors, so they stay in RAM for every layer."""
     is_output_overridden: bool
@@ -102,7 +101,6 @@ def lay_out(checkpoint: Checkpoint, geometry: Geometry, host_patterns: tuple[str
         heads=heads,
         context_limit=_number(checkpoint, "context_length") or geometry.max_context,
         head_widths=frozenset(dim for cache in growing for dim in (cache.key_dim, cache.value_dim)),
-        is_latent=any(not cache.value_dim for cache in growing),
         overridden=bool(host_patterns),
         is_output_overridden=builder.is_movable("token_embd.weight" if is_tied else "output.weight"),
     )
