@@ -25,6 +25,7 @@ sys.path.insert(0, str(ROOT / "tests"))
 
 from stored_models import llama_tensors, write_config, write_safetensors  # noqa: E402
 
+PARTLY_UNKNOWN = 4  # weights with no config have no cache
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 HARDWARE = ["--gpu", "RTX 3060 12GB", "--ram", "32"]
 # The geometry of Qwen3-8B, which is also Qwen3-VL-8B's text model.
@@ -97,13 +98,15 @@ def jobs(folder):
     peers = installed(folder / "peers", "modelinfo-cli==1.4.4", "hf-mem==0.5.6")
     vision, text = write_config(folder / "qwen3-vl", QWEN3_VL), write_config(folder / "qwen3", QWEN3)
     weights = write_safetensors(write_config(folder / "llama") / "model.safetensors", llama_tensors())
+    alone = write_safetensors(folder / "alone/model.safetensors", llama_tensors())
     model = write_qwen3_gguf(folder / "qwen3-F16.gguf")
     auto_config = f"from transformers import AutoConfig; AutoConfig.from_pretrained({json.dumps(str(vision))})"
     fit = [ours, "fit", model, *HARDWARE]
     report = [ours, "quants", text, *HARDWARE, "--html", folder / "report.html"]
     return [
         ("size, Qwen3-VL config", [ours, "size", vision], "AutoConfig", [sys.executable, "-c", auto_config], 0.1),
-        ("size, safetensors file", [ours, "size", weights], "modelinfo", [peers / "modelinfo", weights], 1.25),
+        ("size, safetensors alone", [ours, "size", alone], "modelinfo", [peers / "modelinfo", alone], 1.25),
+        ("size, safetensors+config", [ours, "size", weights], "modelinfo", [peers / "modelinfo", weights], 1.25),
         ("fit, GGUF", fit, "modelinfo", [peers / "modelinfo", model], 1.0),
         ("fit, GGUF", fit, "llama-fit-params", ["llama-fit-params", "-m", model], 1.0),
         ("size, Hub", [ours, "size", SMOLLM], "hf-mem", [peers / "hf-mem", "--model-id", SMOLLM], 1.0),
@@ -115,8 +118,11 @@ def seconds(command):
     with tempfile.TemporaryDirectory() as home:
         variables = os.environ | {"HF_HOME": home, "XDG_CACHE_HOME": home}
         began = time.perf_counter()
-        subprocess.run(command, env=variables, capture_output=True, check=True)
-        return time.perf_counter() - began
+        finished = subprocess.run(command, env=variables, capture_output=True)
+        elapsed = time.perf_counter() - began
+    if finished.returncode != PARTLY_UNKNOWN:
+        finished.check_returncode()
+    return elapsed
 
 
 def main():
@@ -132,11 +138,11 @@ def main():
         try:
             rounds = [(seconds(ours), seconds(peer)) for _ in range(arguments.runs + 1)][1:]
         except (OSError, subprocess.CalledProcessError) as error:
-            print(f"{name:<24}skipped: {error}")
+            print(f"{name:<26}skipped: {error}")
             continue
         our_ms, peer_ms = (1000 * statistics.median(times) for times in zip(*rounds, strict=True))
         verdict = f"{our_ms / peer_ms:.2f}x, {'within' if our_ms <= limit * peer_ms else 'OVER'} {limit}x"
-        print(f"{name:<24}{our_ms:5.0f} ms  {peer_name:<17}{peer_ms:5.0f} ms  {verdict}")
+        print(f"{name:<26}{our_ms:5.0f} ms  {peer_name:<17}{peer_ms:5.0f} ms  {verdict}")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """`attrs.frozen`, but quicker to apply.
 
 attrs writes and compiles `__repr__`, `__eq__` and `__hash__` for every class, which for our dozens of values was an
-eighth of a command's time. Here all classes share one of each.
+eighth of a command's time. Here all classes share one of each. Slots make attrs build a class twice, so
+they are only for values that come in great numbers.
 """
 
 from functools import cache
@@ -16,9 +17,9 @@ if TYPE_CHECKING:
     from attrs import frozen
 else:
 
-    def frozen(cls=None, /, *, eq=True, repr=True, **options):
+    def frozen(cls=None, /, *, eq=True, repr=True, slots=False, **options):
         def decorate(plain):
-            made = attrs.frozen(plain, eq=False, repr=False, **options)
+            made = attrs.frozen(plain, eq=False, repr=False, slots=slots, **options)
             if repr:
                 made.__repr__ = _repr
             if eq:

@@ -12,6 +12,8 @@ def lazy_getattr(owner: str, names_by_module: Mapping[str, str]) -> Callable[[st
         if name not in modules:
             raise AttributeError(f"module {owner!r} has no attribute {name!r}")
         module = import_module(f"modelsizer.{modules[name]}")
-        return module if modules[name] == name else getattr(module, name)
+        found = module if modules[name] == name else getattr(module, name)
+        setattr(import_module(owner), name, found)
+        return found
 
     return attribute

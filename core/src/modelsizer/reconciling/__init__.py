@@ -1,111 +1,25 @@
 """Where a config and the headers beside it disagree, finds out which is the real model and says so."""
 
-from collections.abc import Callable
-
-import attrs
-
-from modelsizer.comparing import Comparison, Match
-from modelsizer.config import Config
-from modelsizer.errors import ConfigError
-from modelsizer.reconciling.corrections import corrections, stored_layers, with_corrections
+from modelsizer.hookspecs import Resolve
 from modelsizer.reconciling.pair import Pair
 from modelsizer.reconciling.parts import settle_parts
 from modelsizer.reconciling.tying import settle_tying
-from modelsizer.values.basis import Basis
-from modelsizer.values.model import Description, Model
-from modelsizer.values.weights import Part, Role
-
-Describe = Callable[[Config], Description]
-
-_SLIGHT_SHARE = 0.01  # a pooler or a second task's head
-_CACHE_ROLES = (Role.KEY, Role.VALUE, Role.QKV, Role.LATENT_KV_DOWN, Role.RECURRENT_INPUT)
+from modelsizer.values.model import Model
 
 
-def reconcile(model: Model, describe: Describe) -> Model:
+def reconcile(model: Model, describe: Resolve) -> Model:
     """The model as its files have it. What neither they nor the config can vouch for is estimated or unknown."""
     config, architecture, checkpoint = model.config, model.architecture, model.checkpoint
     if config is None or architecture is None or checkpoint is None or checkpoint.config is not None:
         return model
     pair = settled(Pair(config, architecture, checkpoint))
     if not pair.lacking and not pair.surplus:
-        return _answered(model, pair)
-    return _corrected(model, pair, describe) or _disputed(model, pair)
+        return pair.applied_to(model)
+    from modelsizer.reconciling.disputes import resolve_dispute
+
+    return resolve_dispute(model, pair, describe)
 
 
 def settled(pair: Pair) -> Pair:
     """Without the differences that are no fault: parts left out, draft layers, a second copy of a tied head."""
     return settle_tying(settle_parts(pair))
-
-
-def _answered(model: Model, pair: Pair, warning: str | None = None, basis: Basis | None = None) -> Model:
-    architecture = attrs.evolve(pair.architecture, basis=basis or pair.architecture.basis)
-    warnings = (*model.warnings, *pair.warnings, *([warning] if warning else []))
-    return attrs.evolve(model, config=pair.config, architecture=architecture, warnings=warnings)
-
-
-def _corrected(model: Model, pair: Pair, describe: Describe) -> Model | None:
-    """Put the sizes that the files show into the config, and see whether the two then agree."""
-    changes = corrections(pair)
-    if not changes:
-        return None
-    config = with_corrections(pair.config, changes)
-    try:
-        description = describe(config)
-    except ConfigError:  # a list with an entry for each layer, say
-        return None
-    if (architecture := description.architecture) is None:
-        return None
-    retried = settled(Pair(config, architecture, pair.checkpoint))
-    if retried.lacking or _share(retried.surplus, retried) > _SLIGHT_SHARE:
-        return None
-    told = " and ".join(
-        f"{change.key} is {change.stated:,}, but the files have {change.stored:,}" for change in changes
-    )
-    warning = f"{config.file}: {told}. The figures follow the files; correct the config, since engines obey it."
-    model = attrs.evolve(model, caches=description.caches, unknown=description.unknown)
-    return _answered(model, retried, warning, Basis.ESTIMATED)
-
-
-def _disputed(model: Model, pair: Pair) -> Model:
-    differences = (*pair.lacking, *pair.surplus)
-    told = f"{pair.config.file} and the weight files disagree: {_first_of(differences)}."
-    is_slight = _share(differences, pair) <= _SLIGHT_SHARE
-    if _has_strange_packing(pair.comparison):
-        return _answered(model, pair, f"{told} Their packing is unknown, so the config is followed.", Basis.ESTIMATED)
-    has_more_layers = stored_layers(pair) > (pair.architecture.geometry.layers or 0) > 0
-    if not pair.lacking and not has_more_layers:
-        basis = None if is_slight else Basis.ESTIMATED
-        return _answered(model, pair, f"{told} What the config does not describe is not counted.", basis)
-    if is_slight and not has_more_layers and not any(map(_shapes_cache, pair.lacking)):
-        if pair.surplus or pair.comparison.reshaped:
-            return _answered(model, pair, f"{told} The parameters follow the config.", Basis.ESTIMATED)
-        absent = {weight for match in pair.lacking for weight in match.weights}
-        pair = pair.with_weights(weight for weight in pair.architecture.weights if weight not in absent)
-        return _answered(model, pair, f"{told} What is missing is not counted.", Basis.ESTIMATED)
-    reason = f"{told} Only the files are sized. For the model that the config describes, name the config alone."
-    return attrs.evolve(model, architecture=None, caches=None, unknown=(reason,))
-
-
-def _share(differences: tuple[Match, ...], pair: Pair) -> float:
-    listed = sum(weight.elements for weight in pair.architecture.weights)
-    return sum(abs(match.listed_parameters - match.stored_parameters) for match in differences) / max(listed, 1)
-
-
-def _first_of(differences: tuple[Match, ...]) -> str:
-    first = max(differences, key=lambda match: abs(match.listed_parameters - match.stored_parameters))
-    what = str(first) if first.weights and first.tensors else f"{first} is {'missing' if first.weights else 'extra'}"
-    return what + (f" (the largest of {len(differences):,} differences)" if differences[1:] else "")
-
-
-def _has_strange_packing(comparison: Comparison) -> bool:
-    """Integers are stored, and none of them unpack to what is listed."""
-
-    def is_packed(matches: tuple[Match, ...]) -> bool:
-        return any(match.tensors[0].dtype.startswith(("I", "U")) for match in matches)
-
-    return is_packed((*comparison.reshaped, *comparison.extra)) and not is_packed(comparison.equal)
-
-
-def _shapes_cache(match: Match) -> bool:
-    weight = match.weights[0]
-    return weight.part is Part.TEXT and weight.role in _CACHE_ROLES and len(weight.shape) > 1

@@ -8,7 +8,9 @@ import attrs
 from modelsizer.comparing import Comparison, Match, compare
 from modelsizer.config import Config
 from modelsizer.frozen import frozen
+from modelsizer.values.basis import Basis
 from modelsizer.values.checkpoint import Checkpoint
+from modelsizer.values.model import Model
 from modelsizer.values.weights import Architecture, Part, Role, Weight
 
 
@@ -55,3 +57,8 @@ class Pair:
 
     def with_warning(self, warning: str) -> "Pair":
         return attrs.evolve(self, warnings=(*self.warnings, warning))
+
+    def applied_to(self, model: Model, warning: str | None = None, basis: Basis | None = None) -> Model:
+        architecture = attrs.evolve(self.architecture, basis=basis or self.architecture.basis)
+        warnings = (*model.warnings, *self.warnings, *([warning] if warning else []))
+        return attrs.evolve(model, config=self.config, architecture=architecture, warnings=warnings)

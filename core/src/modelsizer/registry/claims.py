@@ -61,7 +61,7 @@ class Claim:
         # Last on the path, so that a plugin which is also installed alone shadows its bundled copy.
         if _BUNDLED not in sys.path:
             sys.path.append(_BUNDLED)
-        module, _, attribute = self.target.partition(":")
+        module, _, attribute = self.target.partition("[")[0].replace(" ", "").partition(":")  # extras may follow
         return attrgetter(attribute)(import_module(module)) if attribute else import_module(module)
 
 

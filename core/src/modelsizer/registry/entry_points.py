@@ -4,15 +4,12 @@ importlib.metadata would do this, but importing it (with email, zipfile and csv)
 """
 
 import os
-import re
 import sys
 from collections.abc import Iterator
-from pathlib import Path
+from contextlib import suppress
 from typing import NamedTuple
 
-_SECTION = re.compile(r"^\[(.+)\]\s*$", re.M)
-_ENTRY = re.compile(r"^([^#;=\s][^=\n]*?)[ \t]*=[ \t]*([\w.]+(?::[\w.]+)?)", re.M)
-_METADATA_FILES = {".dist-info": "METADATA", ".egg-info": "PKG-INFO"}
+_METADATA_FILES = {"dist-info": "METADATA", "egg-info": "PKG-INFO"}
 
 
 class EntryPoint(NamedTuple):
@@ -27,38 +24,41 @@ class EntryPoint(NamedTuple):
 def entry_points(group_prefix: str) -> Iterator[EntryPoint]:
     """Of a distribution that is installed twice, only the one that Python would import."""
     seen = set()
-    for folder in _metadata_folders():
-        declared = _text(folder / "entry_points.txt")
+    for folder, metadata_file in _metadata_folders():
+        declared = _text(f"{folder}/entry_points.txt")
         if group_prefix not in declared:
             continue
-        fields = dict(
-            reversed(re.findall(r"^(Name|Version): *(\S+)", _text(folder / _METADATA_FILES[folder.suffix]), re.M))
-        )
-        distribution = normalized(fields.get("Name", folder.name.partition("-")[0]))
-        sections = () if distribution in seen else _SECTION.split(declared)[1:]
+        fields = dict(reversed(_pairs(_text(f"{folder}/{metadata_file}").partition("\n\n")[0], ":")))
+        distribution, version = normalized(fields.get("Name", folder)), fields.get("Version", "")
+        if distribution in seen:
+            continue
         seen.add(distribution)
-        for group, body in zip(sections[::2], sections[1::2], strict=True):
-            for name, target in _ENTRY.findall(body) if group.startswith(group_prefix) else ():
-                yield EntryPoint(
-                    distribution, fields.get("Version", ""), group.removeprefix(group_prefix), name, target
-                )
+        for section in f"\n{declared}".split(f"\n[{group_prefix}")[1:]:
+            group, _, body = section.partition("\n[")[0].partition("]")
+            yield from (EntryPoint(distribution, version, group, *entry) for entry in _pairs(body, "="))
 
 
 def normalized(name: str) -> str:
     return name.lower().replace("_", "-").replace(".", "-")
 
 
-def _metadata_folders() -> Iterator[Path]:
+def _metadata_folders() -> Iterator[tuple[str, str]]:
+    """Each with the name of the file in it that holds the distribution's name."""
     for entry in sys.path:
-        try:
-            names = os.listdir(entry or ".")  # noqa: PTH208 - a Path for each of hundreds of names is slow
-        except OSError:
-            continue
-        yield from (Path(entry, name) for name in names if name.endswith(tuple(_METADATA_FILES)))
+        with suppress(OSError):
+            for name in os.listdir(entry or "."):  # noqa: PTH208 - a Path for each of hundreds of names is slow
+                if metadata_file := _METADATA_FILES.get(name.rpartition(".")[2]):
+                    yield f"{entry or '.'}/{name}", metadata_file
 
 
-def _text(path: Path) -> str:
+def _pairs(lines: str, separator: str) -> list[tuple[str, str]]:
+    parts = (line.partition(separator) for line in lines.splitlines() if not line.startswith(("#", ";")))
+    return [(key.strip(), value.strip()) for key, found, value in parts if found]
+
+
+def _text(path: str) -> str:
     try:
-        return path.read_text(encoding="utf-8", errors="replace")
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+            return file.read().decode(errors="replace").replace("\r", "")
     except OSError:
         return ""

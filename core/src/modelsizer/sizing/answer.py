@@ -9,7 +9,6 @@ from modelsizer.errors import UnknownError, UsageError
 from modelsizer.frozen import frozen
 from modelsizer.loading import Loader
 from modelsizer.options import SourceOptions
-from modelsizer.planning.shelf import Shelf
 from modelsizer.sizing.cache import CacheSize, LayerGroup, group_layers, size_cache
 from modelsizer.sizing.media import MediaCost, cost_media
 from modelsizer.sizing.parameters import Parameters, count_parameters
@@ -128,7 +127,12 @@ def size(
 
 
 def _weights(loader: Loader, model: Model, scheme: Scheme) -> tuple[WeightSize, tuple[str, ...]]:
-    checkpoint = model.checkpoint if model.checkpoint and scheme.name is None else Shelf(loader).quantize(model, scheme)
+    if scheme.name is None:
+        checkpoint = model.checkpoint or loader.quantize(model, scheme)
+    else:
+        from modelsizer.planning.shelf import Shelf
+
+        checkpoint = Shelf(loader).quantize(model, scheme)
     return weigh(checkpoint, model.architecture), checkpoint.warnings
 
 

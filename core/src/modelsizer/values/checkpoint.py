@@ -12,7 +12,7 @@ from modelsizer.values.cache import Caches
 from modelsizer.values.weights import Weight
 
 
-@frozen
+@frozen(slots=True)
 class StoredTensor:
     """One tensor of a weight file."""
 

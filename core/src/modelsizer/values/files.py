@@ -9,12 +9,12 @@ from modelsizer.values.model import Origin
 
 T = TypeVar("T")
 
-_USUAL_SUFFIX = re.compile(r"\.(?!bin$)[a-z][a-z0-9]*$", re.IGNORECASE)
+_USUAL_SUFFIX = re.compile(r"\.(?!bin$)[a-z][a-z0-9]*$")
 
 
 def has_odd_suffix(name: str) -> bool:
     """Only the content tells such a file's format: `sha256-6a07`, `llama-3.1-8b`, `model.Q4_0`, `ggml-model.bin`."""
-    return not _USUAL_SUFFIX.search(name)
+    return not _USUAL_SUFFIX.search(name.lower())
 
 
 class File(Protocol):
