@@ -4,15 +4,18 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import groupby, pairwise
 from operator import itemgetter
 from typing import NamedTuple
 
 from modelsizer.values.checkpoint import StoredTensor
 
+_is_index = re.compile("[0-9]{1,9}").fullmatch
 # Names are given a leading dot for it: a search that starts at a dot is several times faster than a look-behind.
 _INDEX = re.compile(r"\.([0-9]{1,9})(?![^.])")
+_MARK = "."  # no step can be one
+_LAYER_STEPS = 3  # model.layers.0
 _SHOWN_RUNS = 4
 _folder = lru_cache(posixpath.dirname)
 
@@ -34,19 +37,29 @@ def unfolded(tensors: Iterable[StoredTensor]) -> list[Row]:
 
 
 def folded(tensors: Iterable[StoredTensor]) -> list[Row]:
-    groups = defaultdict(list)
+    groups, split = defaultdict(list), cache(_without_indexes)
     for one in tensors:
-        pieces = _INDEX.split(f".{one.name}")
-        groups[_folder(one.file), tuple(pieces[::2]), one.dtype, one.shape, one.bytes].append(pieces[1::2])
+        # The end of a name recurs in every layer and its start within one, so each is searched only once.
+        end = one.name.split(".", _LAYER_STEPS)[-1]
+        start_words, start_indexes = split(one.name.removesuffix(end))
+        end_words, end_indexes = split(f"{end}.")
+        key = _folder(one.file), start_words, end_words, one.dtype, one.shape, one.bytes
+        groups[key].append(start_indexes + end_indexes)
     return [
-        Row(folder, _name(words, indexes), shape, dtype, len(indexes), len(indexes) * size_bytes)
-        for (folder, words, dtype, shape, size_bytes), indexes in sorted(groups.items(), key=itemgetter(0))
+        Row(folder, _name(start + end, indexes), shape, dtype, len(indexes), len(indexes) * size_bytes)
+        for (folder, start, end, dtype, shape, size_bytes), indexes in sorted(groups.items(), key=itemgetter(0))
     ]
 
 
-def _name(words: tuple[str, ...], indexes: list[list[str]]) -> str:
-    spans = [f".{_span(set(column))}" for column in zip(*indexes, strict=True)]
-    return "".join(word + span for word, span in zip(words, [*spans, ""], strict=True)).removeprefix(".")
+def _without_indexes(part: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The dot-ended steps of a part of a name, with a mark in the place of each index; and those indexes."""
+    steps = part.split(".")[:-1]
+    return tuple(_MARK if _is_index(step) else step for step in steps), tuple(filter(_is_index, steps))
+
+
+def _name(steps: tuple[str, ...], indexes: list[tuple[str, ...]]) -> str:
+    spans = (_span(set(column)) for column in zip(*indexes, strict=True))
+    return ".".join(next(spans) if step == _MARK else step for step in steps)
 
 
 def _span(indexes: set[str]) -> str:

@@ -80,10 +80,11 @@ def _inspect(
 
 def _json_rows(tensors: Iterable[StoredTensor]) -> Iterator[str]:
     """A million tensors have few shapes, dtypes and files between them, so each of those is encoded once."""
-    shared = cache(json.dumps)
+    encode = json.JSONEncoder().encode
+    shared = cache(encode)
     for tensor in tensors:
         yield (
-            f'{{"name": {json.dumps(tensor.name)}, "shape": {shared(tensor.shape)}, "dtype": {shared(tensor.dtype)}, '
+            f'{{"name": {encode(tensor.name)}, "shape": {shared(tensor.shape)}, "dtype": {shared(tensor.dtype)}, '
             f'"bytes": {tensor.bytes}, "parameters": {tensor.parameters}, "file": {shared(tensor.file)}}}'
         )
 

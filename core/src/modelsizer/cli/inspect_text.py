@@ -34,7 +34,7 @@ def print_inspection(inspection: Inspection, *, fold: bool) -> None:
 
 
 def _print_rows(rows: Sequence[Row], has_counts: bool) -> None:
-    """A line for each row, never wrapped, so that grep works. rich would take a minute over 90,000 of them."""
+    """A line for each row, never wrapped, so that grep works. A table's layout would be slow on 90,000 of them."""
     has_folders = rows[0].folder != rows[-1].folder
     cells = [("Name", "Shape", "Dtype", "Count", "Size")]
     for row in rows:

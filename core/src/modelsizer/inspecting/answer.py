@@ -5,6 +5,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import Any, Unpack
 
 import attrs
@@ -127,8 +128,8 @@ def _by_dtype(tensors: tuple[StoredTensor, ...]) -> tuple[DtypeTotal, ...]:
         DtypeTotal(
             dtype=dtype,
             tensor_count=len(group),
-            parameters=sum(tensor.parameters for tensor in group),
-            bytes=sum(tensor.bytes for tensor in group),
+            parameters=sum(map(attrgetter("parameters"), group)),
+            bytes=sum(map(attrgetter("bytes"), group)),
         )
         for dtype, group in groups.items()
     )

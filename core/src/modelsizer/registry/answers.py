@@ -1,12 +1,13 @@
 """Checks on what a hook returns, so that a plugin's slip is blamed on it and never becomes a figure."""
 
 from collections.abc import Callable, Iterator
+from operator import attrgetter
 from typing import Any
 
 import attrs
 
 from modelsizer.values.cache import CacheKind, Span, StateCache, TokenCache
-from modelsizer.values.checkpoint import Checkpoint
+from modelsizer.values.checkpoint import Checkpoint, StoredTensor
 from modelsizer.values.files import FileSet
 from modelsizer.values.media import VisualTokens
 from modelsizer.values.weights import Architecture, Gap, Geometry, Part, Role, Split, Weight
@@ -89,7 +90,9 @@ def _devices(answer: Any) -> Faults:
 def _checkpoint(answer: Any) -> Faults:
     yield from _wrong_type(answer, Checkpoint)
     yield from _wrong_type(answer.tensors, tuple)
-    if not all(_is_count(getattr(tensor, "bytes", None)) for tensor in answer.tensors):
+    if strangers := set(map(type, answer.tensors)) - {StoredTensor}:
+        yield f"{strangers.pop().__name__} where StoredTensor is expected"
+    if not all(map(_is_count, set(map(attrgetter("bytes"), answer.tensors)))):
         yield "a tensor whose bytes are not a whole number from 0"
 
 

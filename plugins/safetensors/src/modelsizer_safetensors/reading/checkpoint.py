@@ -13,6 +13,7 @@ from modelsizer_safetensors.reading.header import (
     DTYPE_BITS,
     USUAL_HEADER_BYTES,
     Header,
+    Layout,
     read_header,
     read_sample,
     starts_like_safetensors,
@@ -91,7 +92,9 @@ def _part(files: Files, copy: Copy) -> _Part:
 
 
 def _tensors(files: Files, part: _Part, headers: Mapping[str, Header]) -> tuple[list[StoredTensor], list[str]]:
-    layouts = {name: layout for file in part.files for name, layout in headers[file].tensors.items()}
+    layouts: dict[str, Layout] = {}
+    for file in part.files:
+        layouts.update(headers[file].tensors)
     unpacker = Unpacker(layouts, lambda: _json(files, part.folder, _CONFIG) or Config({}))
     tensors = [
         StoredTensor(name, layout.dtype, layout.shape, layout.bytes, file, unpacker.parameters(name, layout))

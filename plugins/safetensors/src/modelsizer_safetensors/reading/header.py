@@ -136,10 +136,11 @@ def _layout(dtype: str, size_bytes: int, *shape: int) -> Layout:
 def _unclaimed_bytes(file: File, spans: list[tuple[int, int]], data_bytes: int) -> int:
     claimed_bytes = reached = 0
     for start, end in sorted(spans):
-        if start < min(reached, end):
+        if start < reached and start < end:
             raise _damaged(file, f"two of its tensors overlap at offset {start:,}")
         claimed_bytes += end - start
-        reached = max(reached, end)
+        if end > reached:
+            reached = end
     if reached > data_bytes:
         raise _damaged(file, f"it is cut off: {data_bytes:,} of its {reached:,} bytes of tensor data are there")
     return data_bytes - claimed_bytes

@@ -38,7 +38,7 @@ class Index:
 def read_index(files: Files, name: str) -> Index:
     document = Config.read(files.open(name), MAX_INDEX_BYTES)
     shard_of = document.child("weight_map").values
-    if not shard_of or not all(isinstance(shard, str) for shard in shard_of.values()):
+    if set(map(type, shard_of.values())) != {str}:
         raise document.error("weight_map", "must give each tensor's file")
     entry_bytes = _ENTRY_BYTES + sum(map(len, shard_of)) // len(shard_of)
     metadata = document.get("metadata")

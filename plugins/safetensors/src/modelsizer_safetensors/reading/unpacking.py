@@ -30,12 +30,13 @@ class Unpacker:
         self.warnings: dict[str, None] = {}
         self._tensors = tensors
         self._read_config = read_config
+        self._has_absmax = ".absmax" in "".join(tensors)  # one search spares a look-up for each tensor
 
     def parameters(self, name: str, tensor: Layout) -> int:
         leaf = name.rpartition(".")[2]
         if leaf in _NO_PARAMETERS or (leaf.endswith(_STATE_ENDINGS) and self._is_state(name, leaf)):
             return 0
-        if f"{name}.absmax" in self._tensors:
+        if self._has_absmax and f"{name}.absmax" in self._tensors:
             return 2 * tensor.bytes  # bitsandbytes may keep its nibbles under any dtype
         if (leaf == "bias" and _is_causal_mask(tensor)) or (name.endswith("lm_head.weight") and self._is_tied(name)):
             return 0
