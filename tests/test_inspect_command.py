@@ -50,7 +50,7 @@ def test_layers_are_folded_unless_all_are_asked_for(folder):
 def test_a_folded_name_shows_which_layers_it_stands_for(tmp_path, layers, span):
     tensors = {f"h.{layer}.experts.{expert}.w1": ("F16", [4]) for layer in layers for expert in range(3)}
     finished = run("inspect", write_safetensors(tmp_path / "m.safetensors", tensors))
-    assert rows(finished, "w1")[0][:4] == [f"h.{span}.experts.{{0-2}}.w1", "4", "F16", str(3 * len(layers))]
+    assert rows(finished, ".w1 ")[0][:4] == [f"h.{span}.experts.{{0-2}}.w1", "4", "F16", str(3 * len(layers))]
 
 
 def test_totals_by_dtype_start_with_the_most_bytes(tmp_path):
