@@ -53,6 +53,19 @@ def test_a_folded_name_shows_which_layers_it_stands_for(tmp_path, layers, span):
     assert rows(finished, ".w1 ")[0][:4] == [f"h.{span}.experts.{{0-2}}.w1", "4", "F16", str(3 * len(layers))]
 
 
+def test_only_whole_steps_of_a_name_are_folded_wherever_they_stand(tmp_path):
+    names = "a.b.c.d.1.fc1 a.b.c.d.1.fc2 a.b.c.d.10.fc1 bias 0.bias 1.bias table.1 table.12 table.1.x table.12.x"
+    path = write_safetensors(tmp_path / "m.safetensors", dict.fromkeys(names.split(), ("F16", [77])))
+    assert [(row[0], row[3]) for row in rows(run("inspect", path), " 77 ")] == [
+        ("{0-1}.bias", "2"),
+        ("a.b.c.d.{1,10}.fc1", "2"),
+        ("a.b.c.d.1.fc2", "1"),
+        ("bias", "1"),
+        ("table.{1,12}", "2"),
+        ("table.{1,12}.x", "2"),
+    ]
+
+
 def test_totals_by_dtype_start_with_the_most_bytes(tmp_path):
     tensors = {"a": ("F32", [2]), "b": ("F32", [3]), "c": ("BF16", [100])}
     totals = modelsizer.inspect(write_safetensors(tmp_path / "m.safetensors", tensors)).dtypes

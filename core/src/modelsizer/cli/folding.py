@@ -4,20 +4,18 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import groupby, pairwise
-from operator import itemgetter
 from typing import NamedTuple
 
 from modelsizer.values.checkpoint import StoredTensor
 
-_is_index = re.compile("[0-9]{1,9}").fullmatch
 # Names are given a leading dot for it: a search that starts at a dot is several times faster than a look-behind.
 _INDEX = re.compile(r"\.([0-9]{1,9})(?![^.])")
-_MARK = "."  # no step can be one
-_LAYER_STEPS = 3  # model.layers.0
 _SHOWN_RUNS = 4
 _folder = lru_cache(posixpath.dirname)
+
+_Kind = tuple[str, str, str, tuple[int, ...], int]  # folder, name, dtype, shape, bytes
 
 
 class Row(NamedTuple):
@@ -37,29 +35,45 @@ def unfolded(tensors: Iterable[StoredTensor]) -> list[Row]:
 
 
 def folded(tensors: Iterable[StoredTensor]) -> list[Row]:
-    groups, split = defaultdict(list), cache(_without_indexes)
+    starts: dict[_Kind, list[str]] = defaultdict(list)
+    ends: dict[_Kind, set[str]] = defaultdict(set)
+    for (start_pattern, folder, end, dtype, shape, size_bytes), own_starts in _across_layers(tensors).items():
+        key = folder, start_pattern + _pattern(end), dtype, shape, size_bytes
+        starts[key] += own_starts
+        ends[key].add(end)
+    rows = []
+    for key in sorted(starts):
+        folder, _, dtype, shape, size_bytes = key
+        name, copies = _merged(set(starts[key])) + _merged(ends[key]), len(starts[key])
+        rows.append(Row(folder, name, shape, dtype, copies, copies * size_bytes))
+    return rows
+
+
+def _across_layers(tensors: Iterable[StoredTensor]) -> dict[tuple[str, *_Kind], list[str]]:
+    """Cuts each name after its first index, and gives the starts that go with each end.
+
+    A layer's tensors lie together, so most names start like the one before and need no search.
+    """
+    groups = defaultdict(list)
+    start = start_pattern = ""
     for one in tensors:
-        # The end of a name recurs in every layer and its start within one, so each is searched only once.
-        end = one.name.split(".", _LAYER_STEPS)[-1]
-        start_words, start_indexes = split(one.name.removesuffix(end))
-        end_words, end_indexes = split(f"{end}.")
-        key = _folder(one.file), start_words, end_words, one.dtype, one.shape, one.bytes
-        groups[key].append(start_indexes + end_indexes)
-    return [
-        Row(folder, _name(start + end, indexes), shape, dtype, len(indexes), len(indexes) * size_bytes)
-        for (folder, start, end, dtype, shape, size_bytes), indexes in sorted(groups.items(), key=itemgetter(0))
-    ]
+        if not (start and one.name.startswith(start)):
+            index = _INDEX.search(f".{one.name.rpartition('.')[0]}")
+            start = one.name[: index.end()] if index else ""
+            start_pattern = _pattern(start)
+        end = one.name.removeprefix(start)
+        groups[start_pattern, _folder(one.file), end, one.dtype, one.shape, one.bytes].append(start)
+    return groups
 
 
-def _without_indexes(part: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The dot-ended steps of a part of a name, with a mark in the place of each index; and those indexes."""
-    steps = part.split(".")[:-1]
-    return tuple(_MARK if _is_index(step) else step for step in steps), tuple(filter(_is_index, steps))
+def _pattern(name: str) -> str:
+    """The name with every index as 0."""
+    return _INDEX.sub(".0", f".{name}")[1:]
 
 
-def _name(steps: tuple[str, ...], indexes: list[tuple[str, ...]]) -> str:
-    spans = (_span(set(column)) for column in zip(*indexes, strict=True))
-    return ".".join(next(spans) if step == _MARK else step for step in steps)
+def _merged(names: set[str]) -> str:
+    """One name for several of the same pattern."""
+    return ".".join(_span(set(column)) for column in zip(*(name.split(".") for name in names), strict=True))
 
 
 def _span(indexes: set[str]) -> str:
