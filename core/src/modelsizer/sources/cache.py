@@ -19,6 +19,7 @@ class Cache:
     def __init__(self, endpoint: str, repo_id: str) -> None:
         self._endpoint = endpoint
         self._folder = hf_home() / "modelsizer" / CACHE_VERSION / repo_id.replace("/", "--")
+        self._has_folder = False
 
     def get(self, *key: str) -> bytes | None:
         try:
@@ -29,12 +30,17 @@ class Cache:
         return data if data and checksum == _checksum(data) else None
 
     def put(self, data: bytes, *key: str) -> None:
-        """Written under another name and then renamed, so that no reader ever sees a part."""
+        """Written under another name and then renamed, so that no reader ever sees a part.
+
+        It makes few system calls, as each hands the interpreter to another thread. A short write fails the checksum.
+        """
         path = self._path(key)
         draft = path.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            with draft.open("wb") as stream:
+            if not self._has_folder:
+                self._folder.mkdir(parents=True, exist_ok=True)
+                self._has_folder = True
+            with draft.open("wb", buffering=0) as stream:
                 stream.writelines((_checksum(data), data))
             draft.replace(path)
         except OSError:  # a full or read-only disk costs only the next visit's speed

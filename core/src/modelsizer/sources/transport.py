@@ -3,6 +3,7 @@
 It stands on urllib3: huggingface_hub's client takes as long to import as a small model takes to size.
 """
 
+import io
 import logging
 import re
 import ssl
@@ -158,13 +159,13 @@ class Transport:
         return Reply(data=data, file_bytes=file_bytes)
 
     def _body(self, response: BaseHTTPResponse, skip: int, length: int) -> bytes:
-        chunks, received, began = [], 0, time.monotonic()
+        body, received, began = io.BytesIO(), 0, time.monotonic()
         while received < skip + length and (chunk := response.read1(min(skip + length - received, _CHUNK_BYTES), True)):
-            chunks.append(chunk[max(skip - received, 0) :])
+            body.write(chunk[max(skip - received, 0) :])
             received += len(chunk)
             if time.monotonic() - began > self.settings.timeout_seconds + received / LEAST_BYTES_PER_SECOND:
                 raise TimeoutError
-        return b"".join(chunks)
+        return body.getvalue()
 
     def _setback(self, error: Exception, label: str) -> _Setback:
         if isinstance(error, exceptions.SSLError) and isinstance(error.args[0], ssl.SSLCertVerificationError):
