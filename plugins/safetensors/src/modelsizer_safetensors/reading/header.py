@@ -51,13 +51,14 @@ def read_header(file: File, expected_bytes: int = USUAL_HEADER_BYTES) -> Header:
     """Takes one read if the header is no longer than expected, and otherwise two."""
     entries, data_bytes = _read_entries(file, expected_bytes)
     metadata = entries.pop(_METADATA_KEY, None)
-    tensors, spans = {}, []
+    spans = []
     for name, entry in entries.items():
         try:
             start, end = entry["data_offsets"]
             if not (type(start) is type(end) is int and 0 <= start <= end < MAX_EXTENT):
                 raise _Impossible("its offsets are not two rising whole numbers")
-            tensors[name] = _layout(entry["dtype"], end - start, *entry["shape"])
+            # In place, so that each entry is freed while it is still in the processor's cache.
+            entries[name] = _layout(entry["dtype"], end - start, *entry["shape"])
         except _Impossible as error:
             raise _damaged(file, f"the tensor {name[:200]} is impossible: {error}") from None
         except (KeyError, TypeError, ValueError):
@@ -65,7 +66,7 @@ def read_header(file: File, expected_bytes: int = USUAL_HEADER_BYTES) -> Header:
         spans.append((start, end))
     unclaimed_bytes = _unclaimed_bytes(file, spans, data_bytes)
     stray = f"{file.label}: no tensor claims {format_bytes(unclaimed_bytes)} of it, so loaders may refuse the file."
-    return Header(tensors, _as_text(metadata), (stray,) if unclaimed_bytes else ())
+    return Header(entries, _as_text(metadata), (stray,) if unclaimed_bytes else ())
 
 
 def read_sample(file: File, name: str) -> bytes:

@@ -18,7 +18,7 @@ _NO_PARAMETERS = frozenset(
 )
 # These are state beside a quantized tensor, and parameters anywhere else.
 _STATE_ENDINGS = ("scale", "scales", "scale_inv", "scale_2", "biases")
-_INTEGERS = ("U8", "I8", "U16", "I16", "U32", "I32")
+_INTEGERS = frozenset(("U8", "I8", "U16", "I16", "U32", "I32"))
 _FP4_GROUPS = (16, 32)  # NVFP4 and MXFP4
 _USUAL_BITS, _USUAL_MLX_GROUP = 4, 64
 
