@@ -1,7 +1,6 @@
 """`modelsizer inspect`."""
 
 import csv
-import gc
 import json
 import logging
 import sys
@@ -26,20 +25,7 @@ def register(app: Typer) -> None:
     app.command("inspect")(_inspect)
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A tensor table has no cycles, and searching it for some takes an eighth of the run."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 @command(source=source_options)
-@_collector_paused()
 def _inspect(
     *,
     model: ModelArgument,
