@@ -41,6 +41,7 @@ def read_checkpoint(source: Source, registry: Registry) -> Checkpoint | None:
         formats = []
     checkpoint = _first_checkpoint(source, registry, formats)
     if checkpoint is not None:
+        checkpoint = attrs.evolve(checkpoint, warnings=(*checkpoint.warnings, *source.warnings))
         return _with_other_formats(checkpoint, [*pickles, *in_formats(candidates, formats[1:])])
     _require_plugins(source, candidates, installed)
     if pickles:

@@ -27,8 +27,11 @@ def open_manifest(model: str, store: Path, path: Path, settings: Settings) -> Lo
     weights, projector = _blob(manifest, "model"), _blob(manifest, "projector")
     if weights is None:
         raise UnknownError(f"{model} has no weight file here, as with a cloud model. Name its Hub repository instead.")
-    origin = Origin(name=model, folder=str(store / "blobs"), file=weights, projector=projector)
-    return LocalFiles(origin, filter(None, (weights, projector)), settings)
+    blobs = store / "blobs"
+    origin = Origin(name=model, folder=str(blobs), file=weights, projector=projector)
+    adapter = _blob(manifest, "adapter")
+    warnings = (f"{model} also loads the adapter {blobs / adapter}, which is not counted.",) if adapter else ()
+    return LocalFiles(origin, filter(None, (weights, projector)), settings, warnings)
 
 
 def ollama_stores() -> list[Path]:

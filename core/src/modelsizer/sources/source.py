@@ -27,7 +27,9 @@ DESCRIBING_FILES = (CONFIG, *SIDE_CONFIGS, PROCESSOR, IMAGE_PROCESSOR, VIDEO_PRO
 class Source(ABC):
     """The `Files` of one model, with what the core needs on top of that protocol."""
 
-    def __init__(self, origin: Origin, names: Iterable[str], settings: Settings) -> None:
+    def __init__(
+        self, origin: Origin, names: Iterable[str], settings: Settings, warnings: tuple[str, ...] = ()
+    ) -> None:
         if origin.file and origin.variant:
             raise UsageError(
                 f"{origin.name}: a variant chooses among a folder's files, and this is one file. "
@@ -35,6 +37,7 @@ class Source(ABC):
             )
         self.origin = origin
         self.settings = settings
+        self.warnings = warnings
         prefix = f"{origin.subfolder}/" if origin.subfolder else ""
         self.names = sorted(name for name in names if name.startswith(prefix))
         self._listed = frozenset(self.names)
