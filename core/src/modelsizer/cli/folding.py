@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 from itertools import groupby, pairwise
+from operator import attrgetter
 from typing import NamedTuple
 
 from modelsizer.values.checkpoint import StoredTensor
@@ -15,7 +16,8 @@ _INDEX = re.compile(r"\.([0-9]{1,9})(?![^.])")
 _SHOWN_RUNS = 4
 _folder = lru_cache(posixpath.dirname)
 
-_Kind = tuple[str, str, str, tuple[int, ...], int]  # folder, name, dtype, shape, bytes
+_Kind = tuple[str, str, tuple[int, ...], int]  # name, dtype, shape, bytes
+_Stack = dict[_Kind, list[str]]  # for each kind of tensor in a layer, the layers that have one
 
 
 class Row(NamedTuple):
@@ -35,12 +37,13 @@ def unfolded(tensors: Iterable[StoredTensor]) -> list[Row]:
 
 
 def folded(tensors: Iterable[StoredTensor]) -> list[Row]:
-    starts: dict[_Kind, list[str]] = defaultdict(list)
-    ends: dict[_Kind, set[str]] = defaultdict(set)
-    for (start_pattern, folder, end, dtype, shape, size_bytes), own_starts in _across_layers(tensors).items():
-        key = folder, start_pattern + _pattern(end), dtype, shape, size_bytes
-        starts[key] += own_starts
-        ends[key].add(end)
+    starts: dict[tuple[str, *_Kind], list[str]] = defaultdict(list)
+    ends: dict[tuple[str, *_Kind], set[str]] = defaultdict(set)
+    for (folder, start_pattern), stack in _stacks(tensors).items():
+        for (end, dtype, shape, size_bytes), own_starts in stack.items():
+            key = folder, start_pattern + _pattern(end), dtype, shape, size_bytes
+            starts[key] += own_starts
+            ends[key].add(end)
     rows = []
     for key in sorted(starts):
         folder, _, dtype, shape, size_bytes = key
@@ -49,21 +52,19 @@ def folded(tensors: Iterable[StoredTensor]) -> list[Row]:
     return rows
 
 
-def _across_layers(tensors: Iterable[StoredTensor]) -> dict[tuple[str, *_Kind], list[str]]:
-    """Cuts each name after its first index, and gives the starts that go with each end.
-
-    A layer's tensors lie together, so most names start like the one before and need no search.
-    """
-    groups = defaultdict(list)
-    start = start_pattern = ""
-    for one in tensors:
-        if not (start and one.name.startswith(start)):
-            index = _INDEX.search(f".{one.name.rpartition('.')[0]}")
-            start = one.name[: index.end()] if index else ""
-            start_pattern = _pattern(start)
-        end = one.name.removeprefix(start)
-        groups[start_pattern, _folder(one.file), end, one.dtype, one.shape, one.bytes].append(start)
-    return groups
+def _stacks(tensors: Iterable[StoredTensor]) -> dict[tuple[str, str], _Stack]:
+    """By folder and by the pattern of the names' starts, which reach to the first index: `model.layers.0.`."""
+    stacks: dict[tuple[str, str], _Stack] = defaultdict(lambda: defaultdict(list))
+    for file, own in groupby(tensors, attrgetter("file")):
+        start = ""
+        for one in own:
+            end = one.name.removeprefix(start)
+            if end == one.name:  # rare, since a layer's tensors lie together
+                index = _INDEX.search(f".{one.name.rpartition('.')[0]}")
+                start = one.name[: index.end()] if index else ""
+                end, stack = one.name.removeprefix(start), stacks[_folder(file), _pattern(start)]
+            stack[end, one.dtype, one.shape, one.bytes].append(start)
+    return stacks
 
 
 def _pattern(name: str) -> str:
