@@ -7,7 +7,7 @@ __all__ = ["main"]
 
 # A command mostly imports and builds values, which leaves next to no cycles. Searching for them at the usual pace,
 # and once more at exit, took an eighth of its time.
-_ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 500_000
 atexit.register(gc.freeze)
 
 
