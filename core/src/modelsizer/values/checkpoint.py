@@ -1,7 +1,7 @@
 """What is on disk, or would be."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, final
 
 import attrs
 
@@ -12,7 +12,8 @@ from modelsizer.values.cache import Caches
 from modelsizer.values.weights import Weight
 
 
-@frozen(slots=True)
+@final
+@frozen(slots=True, init=False)
 class StoredTensor:
     """One tensor of a weight file."""
 
@@ -27,6 +28,31 @@ class StoredTensor:
     """The logical weights in it: unpacked, and 0 for scales, zero points, buffers and the copy of a tied head."""
     weight: Weight | None = None
     """In a predicted checkpoint, the weight that it stores. `bytes` and `parameters` then cover all its copies."""
+
+    def __init__(
+        self,
+        name: str,
+        dtype: str,
+        shape: tuple[int, ...],
+        bytes: int,
+        file: str,
+        parameters: int,
+        weight: Weight | None = None,
+    ) -> None:
+        # A large model has 100,000 of these. Thawing each to fill it takes half as long as attrs' own way.
+        _set_class(self, _ThawedTensor)
+        thawed: Any = self
+        thawed.name, thawed.dtype, thawed.shape = name, dtype, shape
+        thawed.bytes, thawed.file, thawed.parameters = bytes, file, parameters
+        thawed.weight, thawed.__class__ = weight, StoredTensor
+
+
+class _ThawedTensor(StoredTensor):  # type: ignore[misc]
+    __slots__ = ()
+    __setattr__, __delattr__ = object.__setattr__, object.__delattr__
+
+
+_set_class = vars(object)["__class__"].__set__
 
 
 @frozen(kw_only=True, eq=False)
