@@ -66,11 +66,10 @@ def _inspect(
 
 def _json_rows(tensors: Iterable[StoredTensor]) -> Iterator[str]:
     """A million tensors have few shapes, dtypes and files between them, so each of those is encoded once."""
-    encode = json.JSONEncoder().encode
-    shared = cache(encode)
+    quoted, shared = json.encoder.encode_basestring_ascii, cache(json.dumps)
     for tensor in tensors:
         yield (
-            f'{{"name": {encode(tensor.name)}, "shape": {shared(tensor.shape)}, "dtype": {shared(tensor.dtype)}, '
+            f'{{"name": {quoted(tensor.name)}, "shape": {shared(tensor.shape)}, "dtype": {shared(tensor.dtype)}, '
             f'"bytes": {tensor.bytes}, "parameters": {tensor.parameters}, "file": {shared(tensor.file)}}}'
         )
 
