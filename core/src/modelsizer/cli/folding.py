@@ -9,6 +9,7 @@ from itertools import groupby, pairwise
 from operator import attrgetter
 from typing import NamedTuple
 
+from modelsizer.cli.text import number_runs
 from modelsizer.values.checkpoint import StoredTensor
 
 # Names are given a leading dot for it: a search that starts at a dot is several times faster than a look-behind.
@@ -82,8 +83,7 @@ def _span(indexes: set[str]) -> str:
     if len(indexes) == 1:
         return min(indexes)
     numbers = sorted(map(int, indexes))
-    runs = [[number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
-    texts = [str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs]
+    texts = number_runs(numbers)
     if len(texts) <= _SHOWN_RUNS:
         return f"{{{','.join(texts)}}}"
     is_even = len({after - before for before, after in pairwise(numbers)}) == 1

@@ -1,9 +1,8 @@
 """The memory of a server that gives its cache whatever is left, and the requests that this holds."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 
-from modelsizer.cli.text import Cell, Page, styled
+from modelsizer.cli.text import Cell, Page, number_runs, styled
 from modelsizer.units import GIB, format_tokens
 from modelsizer.values.plan import Budget, Concurrency, Plan
 
@@ -45,8 +44,7 @@ def _ranges(names: Sequence[str]) -> str:
     numbers = [name.removeprefix(stem) for name in names]
     if not all(map(str.isdigit, numbers)):
         return ",".join(names)
-    runs = [[number for _, number in run] for _, run in groupby(enumerate(numbers), lambda at: int(at[1]) - at[0])]
-    return stem + ",".join(run[0] if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
+    return stem + ",".join(number_runs(numbers))
 
 
 def _gib(size_bytes: int) -> str:

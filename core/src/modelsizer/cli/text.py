@@ -4,11 +4,12 @@ import re
 import shutil
 import sys
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 
 from modelsizer.cli.layout import Cell, Text, plain, sliced, styled, tabulated, wrapped
 from modelsizer.units import format_bytes
 
-__all__ = ["Cell", "Page", "bytes_text", "count_text", "plural", "styled"]
+__all__ = ["Cell", "Page", "bytes_text", "count_text", "number_runs", "plural", "styled"]
 
 PIPED_COLUMNS, MOST_COLUMNS = 80, 120
 _COMMAND = re.compile(r"((?:pip install|modelsizer plugins new) .*?)(?=\. [A-Z]|$)")
@@ -66,6 +67,12 @@ def bytes_text(size_bytes: int | None) -> str:
 
 def count_text(count: int | None) -> str:
     return "unknown" if count is None else f"{count:,}"
+
+
+def number_runs(numbers: Iterable[int | str]) -> list[str]:
+    """`0-2` and `7` for 0, 1, 2 and 7."""
+    runs = ([number for _, number in run] for _, run in groupby(enumerate(numbers), lambda at: int(at[1]) - at[0]))
+    return [str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs]
 
 
 def plural(count: int, noun: str) -> str:
