@@ -23,7 +23,7 @@ from modelsizer.values.cache import Caches, StateCache
 from modelsizer.values.checkpoint import Checkpoint, StoredTensor
 from modelsizer.values.media import Media
 from modelsizer.values.model import Description
-from modelsizer.values.weights import Architecture, Part, Role, Weight
+from modelsizer.values.weights import UNCOUNTED_PARTS, Architecture, Role, Weight
 
 _CONTEXTS = (16, 1 << 20)  # one inside any window, and one beyond
 _NEEDED_GEOMETRY = ("hidden_size", "layers", "vocabulary")
@@ -124,7 +124,7 @@ def _against_fallback(claim: Claim, describe: Describer, config: Config, ours: D
     if ours.architecture is None or theirs.architecture is None:
         return Step(claim.name, Outcome.SKIPPED, theirs.unknown[:1])
     built = map(_as_stored, theirs.architecture.weights)
-    loaded = [weight for weight in ours.architecture.weights if weight.part not in (Part.DRAFT, Part.UNUSED)]
+    loaded = [weight for weight in ours.architecture.weights if weight.part not in UNCOUNTED_PARTS]
     faults = attrs.evolve(compare(loaded, built), renamed=()).lines()
     our_figures, their_figures = _figures(ours), _figures(theirs)
     faults += [
@@ -143,7 +143,7 @@ def _as_stored(weight: Weight) -> StoredTensor:
 def _figures(description: Description) -> dict[str, int]:
     figures = {}
     if (architecture := description.architecture) and not architecture.gaps:
-        loaded = (weight for weight in architecture.weights if weight.part not in (Part.DRAFT, Part.UNUSED))
+        loaded = (weight for weight in architecture.weights if weight.part not in UNCOUNTED_PARTS)
         figures["parameters"] = sum(weight.elements for weight in loaded)
     if (caches := description.caches) is not None:
         figures["state elements"] = sum(cache.elements for cache in caches if isinstance(cache, StateCache))

@@ -11,7 +11,7 @@ from modelsizer.frozen import frozen
 from modelsizer.values.basis import Basis
 from modelsizer.values.checkpoint import Checkpoint
 from modelsizer.values.model import Model
-from modelsizer.values.weights import Architecture, Part, Role, Weight
+from modelsizer.values.weights import UNCOUNTED_PARTS, Architecture, Part, Role, Weight
 
 
 @frozen(eq=False)
@@ -30,7 +30,7 @@ class Pair:
     def lacking(self) -> tuple[Match, ...]:
         """The counted weights that are not stored as listed."""
         matches = (*self.comparison.reshaped, *self.comparison.missing)
-        return tuple(match for match in matches if match.weights[0].part not in (Part.DRAFT, Part.UNUSED))
+        return tuple(match for match in matches if match.weights[0].part not in UNCOUNTED_PARTS)
 
     @property
     def surplus(self) -> tuple[Match, ...]:

@@ -7,20 +7,21 @@ import attrs
 
 from modelsizer.comparing import Match, layer_of
 from modelsizer.reconciling.pair import Pair
-from modelsizer.values.weights import Part, Role, Weight
+from modelsizer.values.weights import TOWER_NAMES, UNCOUNTED_PARTS, Part, Role, Weight
 
-_TOWERS = {Part.VISION: "vision tower", Part.OTHER: "audio tower"}
 _DRAFT_STACK = re.compile(r"(^|[._])(mtp|nextn)[._]")
 _DRAFT_INPUT = re.compile(r"\.(eh_proj|mtp_proj|enorm)\.")  # tells a draft layer that is numbered on from the last
 
 
 def settle_parts(pair: Pair) -> Pair:
-    for part in (*_TOWERS, Part.DRAFT, Part.UNUSED):
+    for part in (*TOWER_NAMES, *UNCOUNTED_PARTS):
         if _is_omitted(pair, part):
             kept = (weight for weight in pair.architecture.weights if weight.part is not part)
             pair = pair.with_weights(kept, **({"vision": None} if part is Part.VISION else {}))
-            if part in _TOWERS:
-                pair = pair.with_warning(f"The weight files lack the config's {_TOWERS[part]}, so it is not counted.")
+            if part in TOWER_NAMES:
+                pair = pair.with_warning(
+                    f"The weight files lack the config's {TOWER_NAMES[part]}, so it is not counted."
+                )
     if drafts := _unlisted_drafts(pair):
         pair = pair.with_weights((*pair.architecture.weights, *drafts))
     # Whatever draft layers the model has are now listed.

@@ -7,9 +7,8 @@ from modelsizer.frozen import frozen
 from modelsizer.planning.wording import fold_pools, pool_parts
 from modelsizer.units import GIB, format_bytes
 from modelsizer.values.plan import Plan, Pool, RunType
-from modelsizer.values.weights import Architecture, Part, Role, Weight
+from modelsizer.values.weights import TOWER_NAMES, UNCOUNTED_PARTS, Architecture, Role, Weight
 
-_TOWERS = {Part.VISION: "vision tower", Part.OTHER: "audio tower"}
 _COMPONENT_ROLES = {
     "embeddings": "embedding layer_embedding position_embedding head",
     "attention": "query key value qkv attention_output latent_query_down latent_query_up latent_kv_down latent_kv_up",
@@ -69,7 +68,7 @@ def parameter_bar(architecture: Architecture | None) -> Bar | None:
         return None
     counts: Counter[str] = Counter()
     for weight in architecture.weights:
-        if weight.part not in (Part.DRAFT, Part.UNUSED):
+        if weight.part not in UNCOUNTED_PARTS:
             counts[_component(weight)] += weight.elements
     total = counts.total()
     shares = [(label, 100 * count / total) for label, count in counts.most_common() if count]
@@ -132,7 +131,7 @@ def _capacity_bytes(pools: Sequence[Pool]) -> int | None:
 
 
 def _component(weight: Weight) -> str:
-    return _TOWERS.get(weight.part) or _COMPONENTS.get(weight.role, "other")
+    return TOWER_NAMES.get(weight.part) or _COMPONENTS.get(weight.role, "other")
 
 
 def _is_host(pool: Pool) -> bool:

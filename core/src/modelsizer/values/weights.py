@@ -23,6 +23,10 @@ class Part(StrEnum):
     """Stored, but never loaded."""
 
 
+UNCOUNTED_PARTS = (Part.DRAFT, Part.UNUSED)
+TOWER_NAMES = {Part.VISION: "vision tower", Part.OTHER: "audio tower"}
+
+
 class Role(StrEnum):
     """What a weight does. Quantizers and engines go by this, never by a family's names."""
 
