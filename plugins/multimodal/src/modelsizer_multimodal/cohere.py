@@ -5,7 +5,8 @@ import math
 from modelsizer.plugin import Config, Media, Module, Part, Processor, Role, VisualTokens, blocks, family
 from modelsizer_multimodal.limits import one_frame
 from modelsizer_multimodal.settings import general_settings, side, tile_limit
-from modelsizer_multimodal.tiles import full_canvases, least_scaled_grid, nearest_grid
+from modelsizer_multimodal.tiles import full_canvases, least_scaled_grid
+from modelsizer_multimodal.tiling import tiled_cost
 from modelsizer_multimodal.towers import SIGLIP, borrowed_config, borrowed_tower
 
 _SO400M = {"hidden_size": 1152, "num_attention_heads": 16}
@@ -51,13 +52,7 @@ def _aya_tokens(config: Config, processor: Processor, media: Media) -> VisualTok
     settings = blocks.processor_settings(processor, media, size=364)
     cell = general.size("patch_size", 28) * general.size("downsample_factor", 1)
     per_tile, tile = (general.size("img_size", 364) // cell) ** 2, side(settings, "size", 384)
-    counts = range(settings.size("min_patches", 1), tile_limit(settings, "max_patches", 12) + 1)
-
-    def rule(height: int, width: int) -> blocks.TokenCount:
-        tiles = math.prod(nearest_grid(height, width, tile, counts))
-        return blocks.TokenCount((tiles + (tiles > 1)) * per_tile, None)
-
-    return blocks.media_cost(processor, media, rule, full_canvases(counts.stop - 1, tile))
+    return tiled_cost(processor, media, settings, tile_pixels=tile, tile_tokens=per_tile, wrapper=None)
 
 
 def _command_tokens(config: Config, processor: Processor, media: Media) -> VisualTokens:

@@ -1,12 +1,10 @@
 """InternVL as transformers stores it (the `-hf` repositories)."""
 
-import math
-
 from modelsizer.plugin import Config, Media, Module, Processor, Role, VisualTokens, blocks, family
 from modelsizer_multimodal.limits import constant_cost
-from modelsizer_multimodal.settings import general_settings, pair, side, tile_limit
+from modelsizer_multimodal.settings import general_settings, pair, side
 from modelsizer_multimodal.text import open_text_config
-from modelsizer_multimodal.tiles import full_canvases, nearest_grid
+from modelsizer_multimodal.tiling import tiled_cost
 from modelsizer_multimodal.towers import VIT_LARGE, plain_mlp
 
 
@@ -59,13 +57,7 @@ def _tokens(config: Config, processor: Processor, media: Media) -> VisualTokens:
     tile = side(settings, "size", 384)
     if media.frames > 1:
         return constant_cost(processor, media, blocks.TokenCount(media.frames * per_tile, None), tile)
-    counts = range(settings.size("min_patches", 1), tile_limit(settings, "max_patches", 12) + 1)
-
-    def rule(height: int, width: int) -> blocks.TokenCount:
-        tiles = math.prod(nearest_grid(height, width, tile, counts))
-        return blocks.TokenCount((tiles + (tiles > 1)) * per_tile, 2)
-
-    return blocks.media_cost(processor, media, rule, full_canvases(counts.stop - 1, tile))
+    return tiled_cost(processor, media, settings, tile_pixels=tile, tile_tokens=per_tile, wrapper=2)
 
 
 internvl = _internvl.with_visual_tokens(_tokens)
