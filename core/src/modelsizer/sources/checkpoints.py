@@ -39,7 +39,7 @@ def read_checkpoint(source: Source, registry: Registry) -> Checkpoint | None:
         formats = formats or installed  # with no telling suffix, each format looks at the content
     elif not origin.variant and _depth(pickles) < _depth(in_formats(candidates, formats)):
         formats = []
-    checkpoint = _first_checkpoint(source, registry, formats)
+    checkpoint: Checkpoint | None = registry.first_of_any(Group.FORMATS, formats, "read_checkpoint", files=source)
     if checkpoint is not None:
         checkpoint = attrs.evolve(checkpoint, warnings=(*checkpoint.warnings, *source.warnings))
         return _with_other_formats(checkpoint, [*pickles, *in_formats(candidates, formats[1:])])
@@ -84,11 +84,6 @@ def _formats_in_order(names: list[str], installed: list[str], variant: str | Non
         return not has_variant, _depth(own), suffix != HUB_FORMAT
 
     return sorted(set(map(_suffix, names)).intersection(installed), key=rank)
-
-
-def _first_checkpoint(source: Source, registry: Registry, formats: list[str]) -> Checkpoint | None:
-    checkpoint: Checkpoint | None = registry.first_of_any(Group.FORMATS, formats, "read_checkpoint", files=source)
-    return checkpoint
 
 
 def _with_other_formats(checkpoint: Checkpoint, others: list[str]) -> Checkpoint:
