@@ -118,7 +118,8 @@ def _stored_by_key(tensors: Iterable[StoredTensor]) -> dict[str, tuple[StoredTen
     folded = _grouped((one for one in tensors if one.parameters), lambda tensor: _EXPERT_INDEX.sub("", tensor.name))
     stored: dict[str, tuple[StoredTensor, ...]] = {}
     for name, group in folded.items():
-        stored[_key(name)] = stored.get(_key(name), ()) + group
+        key = _key(name)
+        stored[key] = stored.get(key, ()) + group
     return stored
 
 

@@ -46,21 +46,17 @@ class Planner:
         self.model, self.engine, self.flags, self.hardware = model, setup.engine, setup.flags, setup.hardware
         self.shelf = Shelf(setup.loader)
         self._plans: dict[Workload, Plan] = {}
-        self._media = cost_media(
-            self._registry,
-            self.model,
-            options.get("image_size"),
-            options.get("images"),
-            options.get("frames"),
-            options.get("max_pixels"),
-        )
+        asked = options.get("image_size"), options.get("images"), options.get("frames"), options.get("max_pixels")
+        unasked = None, None, None, None
+        self._media = cost_media(self._registry, self.model, *asked)
+        costliest = self._media if asked == unasked else cost_media(self._registry, self.model, *unasked)
         # One image through a projector has a known worst case. Several, or a video, may outgrow any context.
         has_projector = bool(self.model.checkpoint and self.model.checkpoint.projector_bytes)
         self._is_media_bounded = has_projector and self._media.count == 1 and options.get("frames") is None
         self.workload = attrs.evolve(
             setup.workload,
             media=self._media.tokens,
-            costliest_media=cost_media(self._registry, self.model, None, None, None, None).tokens,
+            costliest_media=costliest.tokens,
             media_count=self._media.count if self._media.is_asked_for else 0,
             text_only=options.get("images") is not None and not self._media.count,
         )

@@ -44,8 +44,9 @@ def fetch_listing(transport: Transport, cache: Cache, repo_id: str, revision: st
             f"{label}: {transport.endpoint} did not answer with a list of files. "
             "Check the address, and whether this network wants you to sign in first."
         ) from error
-    for key in (revision, listing.commit):
-        cache.put(json.dumps(attrs.asdict(listing)).encode(), "listing", key)
+    entry = json.dumps(attrs.asdict(listing)).encode()
+    for key in {revision, listing.commit}:
+        cache.put(entry, "listing", key)
     return listing
 
 

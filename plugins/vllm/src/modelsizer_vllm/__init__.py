@@ -1,6 +1,7 @@
 """What vLLM allocates on each rank."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import attrs
 
@@ -70,13 +71,14 @@ def _recommended(planner: Planner, others: Sequence[Unmodelled]) -> Plan:
     """The plan of the first choice that fits with room to spare, or else at all; failing that, of the last."""
     choices = quant_choices(planner.model, planner.flags, planner.quantize)
     planners = [attrs.evolve(planner, workload=attrs.evolve(planner.workload, quant=quant)) for quant in choices]
+    start_of = cache(Planner.start)
     fitting = (
         other
         for spare_bytes in (MARGINAL_BYTES, 0)
         for other in planners
-        if other.start().spare_bytes(other.sequences) >= spare_bytes
+        if start_of(other).spare_bytes(other.sequences) >= spare_bytes
     )
     chosen = next(fitting, planners[-1])
-    start = chosen.start()
+    start = start_of(chosen)
     reason = about_choice(chosen, start, is_own_format=chosen is planners[0])
     return attrs.evolve(describe(chosen, start, others), quant_choices=choices, quant_reason=reason)

@@ -16,8 +16,9 @@ STORE_FOLDERS = frozenset(("manifests", "blobs"))
 
 
 def in_store(store: Path, settings: Settings) -> Iterator[Find]:
-    reachable = _reachable_names(store)
-    for name, manifest in installed_manifests(store).items():
+    manifests = installed_manifests(store)
+    reachable = _reachable(store, set(manifests))
+    for name, manifest in manifests.items():
         argument, blobs = OLLAMA_PREFIX + name, []
         with suppress(ModelSizerError):  # it comes again when the model is read
             files = open_manifest(argument, store, manifest, settings)
@@ -30,12 +31,12 @@ def in_store(store: Path, settings: Settings) -> Iterator[Find]:
         yield Find.failed(blob, blob.name, unfinished_error(blob))
 
 
-def _reachable_names(store: Path) -> set[str]:
+def _reachable(store: Path, names: set[str]) -> set[str]:
     """Those for which `ollama:NAME` leads to this store."""
     shadowed: set[str] = set()
     for usual in ollama_stores():
         if identities([usual]) == identities([store]):
-            return installed_manifests(store).keys() - shadowed
+            return names - shadowed
         with suppress(ModelSizerError):
             shadowed.update(installed_manifests(usual))
     return set()
